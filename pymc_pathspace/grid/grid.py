@@ -265,7 +265,8 @@ class Grid:
         if self.groups is not None:
             axes = [self.groups.to_numpy(), np.arange(self.n + 1)]
             if isinstance(self._clock, DateClock):
-                data[f"{self.dim}_dates"] = stamps.astype("datetime64[us]").astype(np.int64)
+                # Floats, because pm.Data narrows integers to 32 bits.
+                data[f"{self.dim}_dates"] = stamps.astype("datetime64[us]").astype(np.float64)
         coords.register(model, dict(zip(self.dims, axes, strict=True)), data)
 
     def __eq__(self, other: object) -> bool:
