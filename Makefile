@@ -1,0 +1,38 @@
+# Every target sets up the virtual environment first, if it is missing or out of date.
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+# The first interpreter that runs and is new enough. Override it with `make PYTHON=...`.
+PYTHON ?= $(shell for p in python3.13 python3.12 python3 "$$(pyenv root 2>/dev/null)"/versions/3.1[2-9]*/bin/python; do \
+	"$$p" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$p" && break; done)
+
+# Chains and test workers are processes already; BLAS threads on top only compete with them.
+export OMP_NUM_THREADS ?= 1
+export OPENBLAS_NUM_THREADS ?= 1
+
+.PHONY: test demo lint bench install
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+demo: $(READY)
+	$(BIN)/python examples/demo.py
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: $(READY)
+
+$(READY): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+$(BIN)/python:
+	$(or $(PYTHON),$(error Python 3.12 or newer is needed. Name one with PYTHON=...)) -m venv $(VENV)
