@@ -61,7 +61,7 @@ class DateClock:
 
     @property
     def _tick(self) -> np.timedelta64:
-        return np.timedelta64(1, np.datetime_data(self.origin.dtype))  # type: ignore[call-overload]
+        return np.timedelta64(1, "ns" if self.origin.dtype == "datetime64[ns]" else "us")
 
     def check(self, times: Times, name: str) -> None:
         """Refuse times of another kind than the grid's."""

@@ -28,7 +28,7 @@ class PathAt(Op):
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
 
-    def make_node(self, x: Any, t: Any) -> Apply:  # type: ignore[override]
+    def make_node(self, x: Any, t: Any) -> Apply:
         """Apply the Op to a path `x` and a scalar time `t`."""
         x, t = pt.as_tensor(x), pt.as_tensor(t)
         self.grid.check_path(x)

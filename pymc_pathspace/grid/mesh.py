@@ -152,7 +152,7 @@ def _distinct(nodes: Array, codes: Indices, within: float) -> NDArray[np.bool_]:
     # Near ties may chain, and each must end up within the tolerance of its own node.
     anchors = np.maximum.accumulate(np.where(keep, np.arange(keep.size), 0))
     latest = 0
-    for row in np.flatnonzero(nodes - nodes[anchors] > within):
+    for row in np.flatnonzero(nodes - nodes[anchors] > within).tolist():
         if nodes[row] - nodes[max(latest, anchors[row])] > within:
             keep[row], latest = True, row
     return keep
