@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ class _Chain(NamedTuple):
 
 
 def _nutpie_chain(compiled: Any, seed: int, cap: float) -> _Chain:
-    begun = time.process_time()
+    begun = _background_seconds()
     sampler = nutpie.sample(
         compiled,
         draws=DRAWS,
@@ -110,8 +111,12 @@ def _nutpie_chain(compiled: Any, seed: int, cap: float) -> _Chain:
         progress_bar=False,
         blocking=False,
     )
-    while not sampler.is_finished and time.process_time() - begun < cap:
-        time.sleep(0.05)
-    # Read before the trace is converted, which is not counted for this library either.
-    seconds = time.process_time() - begun
-    return _Chain(sampler.wait() if sampler.is_finished else sampler.abort(), seconds)
+    while _background_seconds() - begun < cap:
+        with suppress(TimeoutError):
+            return _Chain(sampler.wait(timeout=0.1), _background_seconds() - begun)
+    return _Chain(sampler.abort(), _background_seconds() - begun)
+
+
+def _background_seconds() -> float:
+    """Return the CPU time of nutpie's threads; this one only waits and converts the trace."""
+    return time.process_time() - time.thread_time()
