@@ -11,7 +11,7 @@ import xarray as xr
 
 
 class Stamp(NamedTuple):
-    """What made a run: digests of the model and the settings, and values of the log density."""
+    """What made a run: digests of the model and the settings, and values of the model."""
 
     model: str
     settings: str
@@ -62,7 +62,7 @@ def _difference(attrs: dict[Any, Any], stamp: Stamp) -> str | None:
     same_model = (
         attrs.get("study_model") == stamp.model
         and probe.shape == stamp.probe.shape
-        # The last digits of a density depend on the processor.
+        # The last digits of these values depend on the processor.
         and np.allclose(probe, stamp.probe, rtol=1e-9, atol=1e-9, equal_nan=True)
     )
     if not same_model:

@@ -31,27 +31,32 @@ def model_digest(model: pm.Model) -> str:
 
 
 def model_probe(model: pm.Model) -> np.ndarray:
-    """Return the terms of the log density at a fixed, irregular point.
+    """Return the size of each variable and each term of the log density, at two fixed points.
 
-    They reveal a change inside an opaque Op, such as a black-box likelihood, which the graph hides.
+    They reveal what the graph hides inside an opaque Op: a drift, or a black-box likelihood.
     """
-    rng = np.random.default_rng(0)
     initial = pm.initial_point.make_initial_point_expression(
         free_rvs=model.free_RVs,
         rvs_to_transforms=model.rvs_to_transforms,
         initval_strategies=dict.fromkeys(model.free_RVs, "support_point"),
         return_transformed=True,
     )
-    # One evaluation does not repay compiling.
-    values = pm.pytensorf.compile([], initial, mode="FAST_COMPILE", random_seed=0)()
-    point = {
-        variable.name: (value + rng.normal(0, 0.1, value.shape)).astype(value.dtype)
-        if value.dtype.kind == "f"
-        else value
-        for variable, value in zip(model.value_vars, map(np.asarray, values), strict=True)
-    }
-    terms = model.compile_logp(sum=False, mode="FAST_COMPILE")(point)
-    return np.array([np.sum(term) for term in terms], dtype=float)
+    outputs = [*model.replace_rvs_by_values(model.unobserved_RVs), *model.logp(sum=False)]
+    # So few evaluations do not repay compiling.
+    options = {"mode": "FAST_COMPILE", "random_seed": 0, "on_unused_input": "ignore"}
+    centre = [np.asarray(value) for value in pm.pytensorf.compile([], initial, **options)()]
+    evaluate = pm.pytensorf.compile(model.value_vars, outputs, **options)
+    rng = np.random.default_rng(0)
+    sizes = []
+    # The far point sees more of the model, and the near one serves if the far one overflows.
+    for distance in (0.1, 1.0):
+        point = [
+            np.asarray(x + rng.normal(0, distance, x.shape), x.dtype) if x.dtype.kind == "f" else x
+            for x in centre
+        ]
+        with np.errstate(all="ignore"):
+            sizes += [np.abs(value).sum() for value in evaluate(*point)]
+    return np.array(sizes, dtype=float)
 
 
 def _describe_graph(outputs: list[Variable]) -> str:
