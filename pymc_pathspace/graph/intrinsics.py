@@ -1,0 +1,69 @@
+"""The few things that generated numba code needs to do with raw addresses."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_WORD = ir.IntType(64)
+
+
+def _data(context: Any, builder: ir.IRBuilder, kind: Any, array: ir.Value) -> ir.Value:
+    return context.make_array(kind)(context, builder, array).data
+
+
+@intrinsic(prefer_literal=True)
+def symbol_address(typing_context: Any, name: Any) -> Any:
+    """The address of a named function. Unlike a number, a name can be cached on disk."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        kind = ir.FunctionType(ir.VoidType(), [])
+        function = cgutils.get_or_insert_function(builder.module, kind, name.literal_value)
+        return builder.ptrtoint(function, _WORD)
+
+    return types.int64(name), generate
+
+
+@intrinsic
+def run_loop(typing_context: Any, address: Any, segments: Any, arrays: Any) -> Any:
+    """Run a compiled loop on a tuple of C-contiguous arrays."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        table = cgutils.alloca_once(builder, _WORD, size=len(arrays))
+        for i, array in enumerate(cgutils.unpack_tuple(builder, args[2])):
+            word = builder.ptrtoint(_data(context, builder, arrays[i], array), _WORD)
+            builder.store(word, builder.gep(table, [_WORD(i)]))
+        rows = context.make_array(segments)(context, builder, args[1])
+        kind = ir.FunctionType(ir.VoidType(), [table.type, rows.data.type, _WORD])
+        loop = builder.inttoptr(args[0], kind.as_pointer())
+        builder.call(loop, [table, rows.data, builder.extract_value(rows.shape, 0)])
+
+    return types.void(types.int64, segments, arrays), generate
+
+
+@intrinsic
+def pointer(typing_context: Any, address: Any) -> Any:
+    """An integer as a pointer."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
+
+
+@intrinsic
+def copy_out(typing_context: Any, address: Any, size: Any, array: Any) -> Any:
+    """Copy a C-contiguous array to an address, unless that is 0. False if the size is wrong."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        source = context.make_array(array)(context, builder, args[2])
+        wanted = builder.icmp_signed("!=", args[0], _WORD(0))
+        fits = builder.icmp_signed("==", args[1], source.nitems)
+        with builder.if_then(builder.and_(wanted, fits)):
+            target = builder.inttoptr(args[0], cgutils.voidptr_t)
+            cgutils.raw_memcpy(builder, target, source.data, source.nitems, source.itemsize)
+        return builder.or_(builder.not_(wanted), fits)
+
+    return types.boolean(types.int64, types.int64, array), generate

@@ -1,0 +1,213 @@
+"""Compile a PyTensor graph to a function that machine code can call by its address.
+
+PyTensor rewrites the graph and supplies the numba code of each operation. We join those in one
+function that reads every array through a table, constants included, so that new data or another
+grid finds the compiled function in the cache.
+"""
+
+import ctypes
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor
+from pymc.pytensorf import compile as compile_graph
+from pytensor.compile.ops import DeepCopyOp
+from pytensor.graph import Constant, Variable
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import (
+    cache_key_for_constant,
+    numba_funcify_ensure_cache,
+    numba_typify,
+)
+from pytensor.link.numba.linker import NumbaLinker
+from pytensor.tensor import TensorType
+
+from pymc_pathspace.graph.intrinsics import copy_out, pointer
+from pymc_pathspace.graph.solve import Programs
+from pymc_pathspace.numerics.binding import ENTRY, Arrays, Binding
+
+_OBJECT_MODE = "Numba will use object mode"
+_SIGNATURE = numba.int64(numba.types.CPointer(numba.int64))
+#: Compiled entry points by cache key. They are never freed: bindings hold their addresses.
+_ENTRIES: dict[str, Any] = {}
+
+
+class NativeFunction:
+    """A graph with named inputs and outputs.
+
+    A graph that needs Python, such as a black-box likelihood, is called back through the
+    interpreter behind the same interface. An exception makes that call fail, and is kept in
+    `error`.
+    """
+
+    def __init__(
+        self, inputs: Mapping[Any, Variable], outputs: Mapping[Any, Variable], mode: Any = None
+    ) -> None:
+        self.input_keys, self.output_keys = list(inputs), list(outputs)
+        self.error: BaseException | None = None
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", _OBJECT_MODE)
+            self.function = compile_graph(
+                list(inputs.values()),
+                list(outputs.values()),
+                mode=mode or "NUMBA",
+                on_unused_input="ignore",
+                trust_input=True,
+                random_seed=0,
+            )
+        graph = self.function.maker.fgraph
+        self.needs_python = (
+            any(_OBJECT_MODE in str(warning.message) for warning in caught)
+            or not isinstance(self.function.maker.linker, NumbaLinker)
+            or not all(isinstance(x.type, TensorType) for x in graph.inputs + graph.outputs)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_entry"}
+
+    def compile(self) -> None:
+        """Compile now, so that processes forked later need not."""
+        if not self.needs_python:
+            _ = self._entry
+
+    def bind(self, inputs: Arrays, outputs: Arrays) -> Binding:
+        """Fix every input, and the outputs that are wanted. Shared data are read now."""
+        arguments = [inputs[key] for key in self.input_keys]
+        results = [outputs.get(key) for key in self.output_keys]
+        if self.needs_python:
+            return self._bind_python(lambda _: (arguments, results))
+        address, constants = self._entry
+        shared = [x.get_value(borrow=True) for x in self.function.get_shared()]
+        arguments += [np.asarray(x, order="C") for x in shared + constants]
+        table = [word for x in arguments for word in (x.ctypes.data, *x.shape)]
+        for result in results:
+            table += (0, 0) if result is None else (result.ctypes.data, result.size)
+        return Binding(address, table, (arguments, results))
+
+    def bind_anywhere(self, inputs: int, outputs: int) -> Binding:
+        """Bind a function of one vector, whose caller puts its own pointers in the table.
+
+        They go in the first word and in the last but one.
+        """
+        (argument,), (result,) = self.input_keys, self.output_keys
+        if not self.needs_python:
+            return self.bind({argument: np.empty(inputs)}, {result: np.empty(outputs)})
+
+        def locate(table: int) -> tuple[list[Any], list[Any]]:
+            words = (ctypes.c_int64 * 3).from_address(table)
+            x, y = (
+                np.frombuffer((ctypes.c_double * size).from_address(address))
+                for size, address in zip((inputs, outputs), words, strict=False)
+            )
+            return [x], [y]
+
+        return self._bind_python(locate)
+
+    def _bind_python(self, locate: Callable[[int], tuple[list[Any], list[Any]]]) -> Binding:
+        def evaluate(table: int) -> int:
+            try:
+                arguments, results = locate(table)
+                for result, value in zip(results, self.function(*arguments), strict=True):
+                    if result is not None:
+                        result[...] = np.reshape(value, result.shape)
+            except (Exception, KeyboardInterrupt) as error:
+                if not isinstance(self.error, KeyboardInterrupt):
+                    self.error = error
+                return 0
+            return 1
+
+        callback = ENTRY(evaluate)
+        return Binding(ctypes.cast(callback, ctypes.c_void_p).value or 0, [0, 0, 0], callback)
+
+    @cached_property
+    def _entry(self) -> tuple[int, list[Any]]:
+        """The address of the compiled function, and the arrays that follow the shared data."""
+        writer = _Writer(self.function.maker.fgraph)
+        return writer.compile().address, writer.constants
+
+
+class _Writer:
+    """Writes the source of the entry point for a rewritten graph."""
+
+    def __init__(self, graph: Any) -> None:
+        self.scope: dict[str, Any] = {
+            "np": np,
+            "carray": numba.carray,
+            "pointer": pointer,
+            "copy_out": copy_out,
+        }
+        self.keys: list[str | None] = []
+        self.constants: list[Any] = []
+        self.names: dict[Variable, str] = {}
+        self.lines: list[str] = []
+        self.words = 0
+        for variable in graph.inputs:
+            self._read(variable)
+        for node in graph.toposort():
+            self._apply(node)
+        results = [self._name(variable) for variable in graph.outputs]
+        self.lines.append("done = True")
+        for name, variable in zip(results, graph.outputs, strict=True):
+            array = f"np.{'ascontiguousarray' if variable.type.ndim else 'asarray'}({name})"
+            self.lines.append(f"done &= copy_out({self._word()}, {self._word()}, {array})")
+
+    def _word(self) -> str:
+        self.words += 1
+        return f"table[{self.words - 1}]"
+
+    def _new_name(self, variable: Variable) -> str:
+        self.names[variable] = f"v{len(self.names)}"
+        return self.names[variable]
+
+    def _read(self, variable: Variable) -> None:
+        address = self._word()
+        shape = "".join(f"{self._word()}, " for _ in range(variable.type.ndim))
+        dtype = "np.bool_" if variable.type.dtype == "bool" else f"np.{variable.type.dtype}"
+        array = f"carray(pointer({address}), ({shape}), {dtype})"
+        self.lines.append(f"{self._new_name(variable)} = {array}")
+
+    def _name(self, variable: Variable) -> str:
+        if variable not in self.names:
+            assert isinstance(variable, Constant)
+            if isinstance(variable.type, TensorType):
+                self.constants.append(variable.data)
+                self._read(variable)
+            else:
+                self.scope[self._new_name(variable)] = numba_typify(variable.data)
+                self.keys.append(cache_key_for_constant(variable.data))
+        return self.names[variable]
+
+    def _apply(self, node: Any) -> None:
+        if isinstance(node.op, Programs):
+            self.constants.append(node.op.law.recursion.addresses())
+            self._read(node.outputs[0])
+            return
+        arguments = ", ".join(map(self._name, node.inputs))
+        results = ", ".join(map(self._new_name, node.outputs))
+        if isinstance(node.op, DeepCopyOp):  # Outputs are copied out in any case.
+            self.lines.append(f"{results} = {arguments}")
+            return
+        name = f"f{len(self.keys)}"
+        self.scope[name], key = numba_funcify_ensure_cache(node.op, node=node, ofg_memo={})
+        self.keys.append(key)
+        self.lines.append(f"{results} = {name}({arguments})")
+
+    def compile(self) -> Any:
+        body = "\n        ".join(self.lines)
+        source = (
+            f"def entry(table):\n    try:\n        {body}\n"
+            "    except Exception:\n        return 0\n    return done"
+        )
+        identity = (source, self.keys, pytensor.config.numba__fastmath, pytensor.__version__)
+        key = None if None in self.keys else sha256(repr(identity).encode()).hexdigest()
+        if key in _ENTRIES:
+            return _ENTRIES[key]
+        function = compile_numba_function_src(source, "entry", self.scope, cache_key=key)
+        entry = numba.cfunc(_SIGNATURE, cache=key is not None)(function)
+        _ENTRIES[key or str(entry.address)] = entry
+        return entry

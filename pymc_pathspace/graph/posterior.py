@@ -1,0 +1,244 @@
+"""Compile a PyMC model to the energy that the samplers see.
+
+The model's paths are gathered into stacks, and each stack's recursion is replaced by one that
+takes the sampler's noise and gains. Everything else stays as PyMC built it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.gradient import NullTypeGradError, grad
+from pytensor.graph import Apply, FunctionGraph, Variable
+from pytensor.graph.rewriting.basic import MergeOptimizer
+from pytensor.graph.traversal import ancestors
+
+from pymc_pathspace.graph.native import NativeFunction
+from pymc_pathspace.graph.solve import FIRST_BLOCK_INPUT, NOISE_INPUT, Law, Solve
+from pymc_pathspace.graph.static import shape_of
+from pymc_pathspace.graph.variable import Whitening
+from pymc_pathspace.numerics.feedback import Feedback, gain_count
+from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.stacking import Member, stack
+from pymc_pathspace.numerics.target import Layout, Stack, Target
+from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
+
+#: Paths on one grid run as one recursion, in case the likelihood couples them, up to this size.
+_MAX_STACKED_STATES = 12
+#: Each dial adds a set of gains that every evaluation reads.
+_MAX_DIALS, _MAX_DIAL_GAINS = 8, 200
+
+type Point = Mapping[str, Any]
+
+
+class _Group(NamedTuple):
+    """The nodes that run as one stack."""
+
+    nodes: list[Apply]
+    members: list[Member]
+
+    def drivers(self, node: Apply) -> dict[int, int]:
+        paths = [own.outputs[0] for own in self.nodes]
+        blocks = enumerate(node.inputs[FIRST_BLOCK_INPUT:])
+        return {b: paths.index(block) for b, block in blocks if block in paths}
+
+    def admits(self, node: Apply, solved: set[Variable]) -> bool:
+        law, drivers = node.op.law, self.drivers(node)
+        others = [x for b, x in enumerate(node.inputs[FIRST_BLOCK_INPUT:]) if b not in drivers]
+        if law.grid != self.nodes[0].op.law.grid or not solved.isdisjoint(ancestors(others)):
+            return False
+        recursions = [law.recursion, *(member.recursion for member in self.members)]
+        small = sum(r.states for r in recursions) <= _MAX_STACKED_STATES
+        return bool(drivers) or (small and law.recursion.noises > 0 and recursions[1].noises > 0)
+
+
+def _groups(graph: FunctionGraph, own: set[Variable]) -> list[_Group]:
+    groups: list[_Group] = []
+    solved: set[Variable] = set()
+    for node in graph.toposort():
+        if not isinstance(node.op, Solve):
+            continue
+        is_ode = not node.op.law.recursion.noises and not graph.clients[node.outputs[1]]
+        if node.inputs[NOISE_INPUT] in own or (is_ode and own & set(ancestors(node.inputs))):
+            group = next((group for group in groups if group.admits(node, solved)), None)
+            if group is None:
+                groups.append(group := _Group([], []))
+            group.members.append(Member(node.op.law.recursion, group.drivers(node)))
+            group.nodes.append(node)
+            solved.add(node.outputs[0])
+    return groups
+
+
+def _choose_dials(model: Any, sizes: dict[Variable, int], room: int) -> list[Variable]:
+    """The parameters most likely to be scales: small ones, and those with bounds first."""
+
+    def rank(value: Variable) -> tuple[bool, int]:
+        return model.rvs_to_transforms[model.values_to_rvs[value]] is None, sizes[value]
+
+    chosen = []
+    for value in sorted(sizes, key=rank):
+        if sizes[value] <= min(room, 4) and not model.values_to_rvs[value].name.endswith("_start"):
+            chosen.append(value)
+            room -= sizes[value]
+    return chosen
+
+
+class Posterior:
+    """A model compiled for a step that moves the value variables `own`, and holds the rest fixed."""
+
+    def __init__(self, model: Any, own: Sequence[Variable], point: Point, mode: Any = None) -> None:
+        def is_path(value: Variable) -> bool:
+            return isinstance(model.rvs_to_transforms[model.values_to_rvs[value]], Whitening)
+
+        parameters = [value for value in own if not is_path(value)]
+        factors = model.free_RVs + model.observed_RVs + model.potentials
+        terms = [
+            pt.as_tensor(t, allow_xtensor_conversion=True).sum()
+            for t in model.logp(factors, sum=False)
+        ]
+        graph = FunctionGraph(model.value_vars, terms, clone=True, copy_inputs=False)
+        MergeOptimizer().rewrite(graph)
+        groups = _groups(graph, set(own))
+        self._inputs: dict[Any, Variable] = {
+            ("value", value.name): value
+            for value in model.value_vars
+            if value in parameters or value not in own
+        }
+        self._outputs: dict[Any, Variable] = {}
+        #: For each path's value variable: its stack, and its columns of that stack's noise.
+        self.noises: dict[str, tuple[int, slice]] = {}
+        self.fixed = [value.name for value in model.value_vars if value not in own]
+
+        recursions = [stack(group.members) for group in groups]
+        width = max((gain_count(r.states, r.noises) for r in recursions), default=0)
+        sizes = {value: np.size(point[value.name]) for value in parameters}
+        dials = _choose_dials(model, sizes, width and min(_MAX_DIALS, _MAX_DIAL_GAINS // width))
+        parameters = dials + [value for value in parameters if value not in dials]
+        count = sum(sizes[value] for value in dials)
+        log_jacobian = self._add_dials(dials)
+        feedbacks = [Feedback(r, count if r.noises else 0) for r in recursions]
+        stacks = [
+            self._add_stack(graph, i, *x) for i, x in enumerate(zip(groups, feedbacks, strict=True))
+        ]
+
+        replaced = [
+            model.rvs_to_values.get(factor) in own and is_path(model.rvs_to_values[factor])
+            for factor in model.free_RVs
+        ]
+        prior = [term for term, gone in zip(graph.outputs, replaced, strict=False) if not gone]
+        prior += [self._outputs.pop((i, "weight")) for i in range(len(stacks))]
+        noises = sum(r.rows * r.noises for r in recursions)
+        self._add_energy(prior, graph.outputs[len(replaced) :], log_jacobian, noises)
+        differentiable = self._add_gradients(parameters, stacks)
+        shapes = {value.name: np.shape(point[value.name]) for value in parameters}
+        self.layout = Layout(shapes, tuple(stacks), np.arange(count), differentiable)
+        with model:
+            self.function = NativeFunction(self._inputs, self._outputs, mode)
+
+    def _input(self, key: Any, shape: tuple[int | None, ...], dtype: str = "float64") -> Any:
+        self._inputs[key] = pt.tensor(dtype=dtype, shape=shape)
+        return self._inputs[key]
+
+    def _add_dials(self, dials: list[Variable]) -> Any:
+        """See `Steering`. Returns the part of the log Jacobian that the dials change."""
+        if not dials:
+            return 0.0
+        centre, radius, slope = (self._input(("dial", i), (None,)) for i in range(3))
+        theta = pt.concatenate([value.ravel() for value in dials]).astype("float64")
+        self._outputs["dials"] = radius * pt.tanh((theta - centre) / radius)
+        return pt.sum(slope * self._outputs["dials"])
+
+    def _add_stack(self, graph: FunctionGraph, i: int, group: _Group, feedback: Feedback) -> Stack:
+        first, recursion = group.nodes[0].op.law, feedback.recursion
+        shape = first.state_shape if len(group.nodes) == 1 else (recursion.states,)
+        law = Law(feedback.plain, first.grid, shape)
+        blocks = [
+            node.inputs[FIRST_BLOCK_INPUT + b]
+            for node, member in zip(*group, strict=True)
+            for b in member.own_blocks
+        ]
+        path, weight, noise = (
+            Solve(law)
+            .make_node(
+                self._input((i, "programs"), (2,), "int64"),
+                self._input((i, "segments"), (None, None), "int64"),
+                self._input((i, "noise"), law.noise_shape),
+                *blocks,
+                self._input((i, "gains"), (None,)),
+                self._input((i, "given"), (None,)),
+                *([self._outputs["dials"]] if feedback.dials else []),
+            )
+            .outputs
+        )
+        self._outputs |= {(i, "path"): path, (i, "weight"): weight, (i, "noise"): noise}
+        self._outputs |= {(i, "block", b): block for b, block in enumerate(blocks)}
+        states = noises = 0
+        parts = []
+        for node, (own, _) in zip(*group, strict=True):
+            old, new = node.outputs[0], path
+            if len(group.nodes) > 1:
+                new = path[..., states : states + own.states].reshape(old.type.shape)
+            parts.append((old, new))
+            if own.noises:
+                self.noises[node.inputs[NOISE_INPUT].name] = i, slice(noises, noises + own.noises)
+            states, noises = states + own.states, noises + own.noises
+        graph.replace_all(parts[::-1], import_missing=True)
+        return Stack(feedback, law.noise_shape, tuple(int(np.prod(shape_of(x))) for x in blocks))
+
+    def _add_energy(
+        self, prior: list[Any], data: list[Any], log_jacobian: Any, noises: int
+    ) -> None:
+        zero = pt.constant(0.0, dtype="float64")
+        likelihood = sum(data, zero)
+        density = sum(prior, zero) + self._input("power", ()) * likelihood
+        self._outputs["energy"] = -(density + log_jacobian)
+        self._outputs["log density"] = density - noises * LOG_ROOT_TWO_PI
+        self._outputs["log likelihood"] = likelihood
+        self._outputs = dict(
+            zip(self._outputs, rewrite_pregrad(list(self._outputs.values())), strict=True)
+        )
+
+    def _add_gradients(self, parameters: list[Variable], stacks: list[Stack]) -> bool:
+        wanted: dict[Any, Variable] = {("gradient", value.name): value for value in parameters}
+        for i, own in enumerate(stacks):
+            if own.noise_shape[-1]:
+                wanted[i, "noise gradient"] = self._inputs[i, "noise"]
+                wanted[i, "path gradient"] = self._outputs[i, "path"]
+        try:
+            gradients = grad(
+                self._outputs["energy"], list(wanted.values()), disconnected_inputs="ignore"
+            )
+        except (NotImplementedError, NullTypeGradError):
+            return False
+        self._outputs |= dict(zip(wanted, gradients, strict=True))
+        return True
+
+    def compile(self) -> None:
+        """Compile now what every chain will need."""
+        self.function.compile()
+
+    def target(self, point: Point) -> Target:
+        """Fresh arrays to evaluate the model on, with its present data."""
+        return Target(
+            self.function, self.layout, {name: np.array(point[name]) for name in self.fixed}
+        )
+
+    def position(self, point: Point) -> Array:
+        """The position of a point, with the prior as the reference."""
+        noises = [np.zeros(stack.noise_shape) for stack in self.layout.stacks]
+        for name, (i, columns) in self.noises.items():
+            noises[i][..., columns] = point[name]
+        parts = [point[name] for name in self.layout.parameters] + noises
+        return np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)
+
+    def values(self, target: Target, snapshot: Array) -> dict[str, Array]:
+        """The value variables that this posterior moves, as views of a snapshot."""
+        noises, stacks = target.noises_of(snapshot), self.layout.stacks
+        return target.named(target.theta_of(snapshot)) | {
+            name: noises[i].reshape(stacks[i].noise_shape)[..., columns]
+            for name, (i, columns) in self.noises.items()
+        }

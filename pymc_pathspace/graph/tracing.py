@@ -1,0 +1,202 @@
+"""Turn a user's function of a state and a time into scalar expressions.
+
+The function is called once, on symbolic arguments, and its graph is replayed over arrays of
+expressions. What depends on neither argument is a parameter, computed outside the loop. An
+operation that cannot be replayed is computed for all steps at once if it depends on the time
+alone, and is otherwise compiled by PyTensor and called from the loop.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph import Apply, Variable, vectorize_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import TensorVariable, basic, subtensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.extra_ops import Repeat
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+
+from pymc_pathspace.graph.external import call_node
+from pymc_pathspace.graph.inputs import Inputs
+from pymc_pathspace.graph.scalar_ops import scalar_rule
+from pymc_pathspace.graph.static import current_value, is_constant, is_traced, run_node
+from pymc_pathspace.grid import PathAt
+from pymc_pathspace.numerics.symbolic.expression import Values, values
+
+_UPDATES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
+#: Operations that only move the entries of their floating-point inputs about.
+_MOVES = (
+    basic.Alloc,
+    basic.ExtractDiag,
+    basic.Join,
+    basic.MakeVector,
+    basic.Split,
+    Repeat,
+    Reshape,
+    subtensor.AdvancedSubtensor,
+    subtensor.Subtensor,
+    *_UPDATES,
+)
+_VIEWS = (TypeCastingOp, SpecifyShape, CheckAndRaise, basic.ScalarFromTensor)
+
+
+def _as_tensor(result: Any) -> TensorVariable:
+    if isinstance(result, list | tuple) or is_traced(result):
+        return pt.stack(pt.broadcast_arrays(*map(_as_tensor, result)))
+    return pt.as_tensor(result)
+
+
+class TracedFunction:
+    """The graph of ``function(x, t)`` for states of one shape. `label` names it in errors."""
+
+    def __init__(
+        self, function: Callable[..., Any], state_shape: tuple[int, ...], label: str
+    ) -> None:
+        self.x = pt.tensor("x", dtype="float64", shape=state_shape)
+        self.t = pt.scalar("t", dtype="float64")
+        try:
+            self.result = _as_tensor(function(self.x, self.t))
+        except (TypeError, ValueError, IndexError, NotImplementedError, AttributeError) as error:
+            raise TypeError(
+                f"the {label} failed on a symbolic state of shape {state_shape}, which is the "
+                f"shape of start: {error}\nIt takes (x, t) and is written in PyTensor, such as "
+                "lambda x, t: pt.switch(x > 0, -x, pt.sin(x)), with no math.sin or Python if."
+            ) from error
+
+    def __call__(self, inputs: Inputs, state: Values, fraction: float) -> Values:
+        """The function at a state, a fraction of the way through the cell."""
+        replay = _Replay(self, inputs, state, fraction)
+        return replay.traced(replay.value(self.result))
+
+
+class _Replay:
+    """One evaluation of a graph. A value is an array of expressions, or numbers if it is known."""
+
+    def __init__(
+        self, function: TracedFunction, inputs: Inputs, state: Values, fraction: float
+    ) -> None:
+        self.x, self.t, self.inputs, self.fraction = function.x, function.t, inputs, fraction
+        self.known: dict[Variable, Any] = {self.x: state.reshape(self.x.type.shape)}
+        self.depends: dict[Variable, frozenset[Variable]] = {
+            argument: frozenset([argument]) for argument in (self.x, self.t)
+        }
+
+    def traced(self, value: Any) -> Values:
+        return value if is_traced(value) else self.inputs.constant(value)
+
+    def _arguments_of(self, variable: Variable) -> frozenset[Variable]:
+        if variable not in self.depends:
+            parents = variable.owner.inputs if variable.owner else []
+            self.depends[variable] = frozenset().union(*map(self._arguments_of, parents))
+        return self.depends[variable]
+
+    def value(self, variable: Any) -> Any:
+        if variable not in self.known:
+            self.known[variable] = self._evaluate(variable)
+        return self.known[variable]
+
+    def _evaluate(self, variable: Any) -> Any:
+        node, arguments = variable.owner, self._arguments_of(variable)
+        if variable is self.t:
+            return self.inputs.time(self.fraction)
+        if not arguments and not (node and isinstance(node.op, DimShuffle)):
+            constant = is_constant(variable)
+            return current_value(variable) if constant else self.inputs.parameter(variable)
+        if isinstance(node.op, PathAt):
+            return self._driver(variable)
+        if isinstance(node.op, OpFromGraph):
+            return self.value(node.op.fgraph.bind(node.inputs)[variable.index])
+        timed = arguments == {self.t}
+        # A sum over a long table is better done for all steps at once than unrolled.
+        results = None if timed and isinstance(node.op, CAReduce | Dot) else self._apply(node)
+        if results is None and timed:
+            return self._for_all_steps(variable)
+        if results is None:
+            results = call_node(node, [self.value(x) for x in node.inputs])
+        self.known.update(zip(node.outputs, results, strict=True))
+        return results[variable.index]
+
+    def _for_all_steps(self, variable: TensorVariable) -> Values:
+        def tabulate() -> Values:
+            times = self.inputs.times(self.fraction)
+            table: dict[Variable, Variable] = {self.t: pt.constant(times)}
+            for x in ancestors([variable]):
+                if x.owner and isinstance(x.owner.op, PathAt):
+                    table[x] = self._interpolated(x.owner)
+            return self.inputs.per_row(vectorize_graph(variable, table))
+
+        return self.inputs.once((variable, self.fraction), tabulate)
+
+    def _interpolated(self, node: Apply) -> TensorVariable:
+        if node.inputs[1] is not self.t:
+            raise ValueError("a drift can read another path only at its own time: grid.at(x, t).")
+        return self.inputs.resampled(node.op, node.inputs[0], self.fraction)
+
+    def _driver(self, variable: TensorVariable) -> Values:
+        node = variable.owner
+        if node.op.grid != self.inputs.grid or node.inputs[1] is not self.t:
+            return self._for_all_steps(variable)
+        return self.inputs.along(node.inputs[0], self.fraction)
+
+    def _apply(self, node: Apply) -> list[Any] | None:
+        """Replay one node, or return None if that cannot be done."""
+        op = node.op
+        args = [self.value(x) for x in node.inputs]
+        if not any(map(is_traced, args)):
+            return run_node(node, args)
+        if isinstance(op, _VIEWS):
+            return args[:1]
+        if isinstance(op, DimShuffle):
+            return run_node(node, [self.traced(args[0])])
+        if isinstance(op, Shape | Shape_i):
+            return run_node(node, [np.empty(args[0].shape)])
+        if isinstance(op, _MOVES):
+            return self._move(node, args)
+        if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
+            return [values(np.matmul(*map(self.traced, args)))]
+        if not isinstance(op, Elemwise | CAReduce):
+            return None
+        rule = scalar_rule(op.scalar_op, node.outputs[0].type.dtype)
+        if rule is None:
+            return None
+        if isinstance(op, Elemwise):
+            return [values(np.frompyfunc(rule, len(args), 1)(*map(self.traced, args)))]
+        axes = range(args[0].ndim) if op.axis is None else sorted(op.axis)
+        combine = np.frompyfunc(rule, 2, 1)
+        return [values(reduce(lambda x, axis: combine.reduce(x, axis), axes[::-1], args[0]))]
+
+    def _move(self, node: Apply, args: list[Any]) -> list[Any] | None:
+        """Run the operation on the entries' serial numbers, and look up where they went."""
+        if any(is_traced(x) and not _is_float(v) for v, x in zip(node.inputs, args, strict=True)):
+            return None
+        if isinstance(node.op, _UPDATES) and not node.op.set_instead_of_inc:
+            return [self._increment(node, *map(self.traced, args[:2]), args[2:])]
+        entries: list[Any] = []
+        for i, variable in enumerate(node.inputs):
+            if _is_float(variable):
+                array = self.traced(args[i])
+                args[i] = np.arange(len(entries), len(entries) + array.size, 1.0).reshape(
+                    array.shape
+                )
+                entries.extend(array.ravel())
+        pool = values(entries)
+        return [values(pool[np.asarray(serial, dtype=int)]) for serial in run_node(node, args)]
+
+    def _increment(self, node: Apply, base: Values, change: Values, indices: list[Any]) -> Values:
+        result = base
+        for entry, unit in zip(change.ravel(), np.eye(change.size), strict=True):
+            (counts,) = run_node(node, [np.zeros(base.shape), unit.reshape(change.shape), *indices])
+            result = values(result + values(counts) * entry)
+        return result
+
+
+def _is_float(variable: Variable) -> bool:
+    return isinstance(variable, TensorVariable) and variable.dtype.startswith("float")

@@ -1,0 +1,1 @@
+"""Recursions, references and Markov kernels on plain arrays. Nothing here knows PyMC."""

@@ -1,0 +1,61 @@
+"""Calls of a compiled model through its address, on arrays that are fixed beforehand.
+
+The model is ``int64 model(int64 *table)``, and returns 0 if it failed. The table holds the
+addresses and shapes of its inputs and outputs, so one compiled kernel serves every model.
+"""
+
+import ctypes
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+type Arrays = Mapping[Any, NDArray[Any]]
+
+
+class Binding:
+    """A compiled function together with the arrays that it reads and writes."""
+
+    def __init__(self, address: int, table: list[int], keep_alive: Any) -> None:
+        self.address = address
+        self.table = np.array(table, dtype=np.int64)
+        self.table_address = self.table.ctypes.data
+        self._keep_alive = keep_alive
+        self._function = ENTRY(address)
+
+    def __call__(self) -> bool:
+        """Evaluate, and say whether that succeeded."""
+        return bool(self._function(self.table_address))
+
+
+class Bindable(Protocol):
+    """A compiled function with named inputs and outputs."""
+
+    def bind(self, inputs: Arrays, outputs: Arrays) -> Binding:
+        """Fix every input, and the outputs that are wanted."""
+
+
+@intrinsic
+def invoke(typing_context: Any, address: Any, words: Any) -> Any:
+    """From numba code, call the function at an address on a tuple of integers or addresses."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        word = ir.IntType(64)
+        function = builder.inttoptr(
+            args[0], ir.FunctionType(word, [word] * len(words)).as_pointer()
+        )
+        return builder.call(function, cgutils.unpack_tuple(builder, args[1]))
+
+    return types.int64(types.int64, words), generate
+
+
+#: For our kernels. Sums may be reordered, but NaN and infinity keep their meaning, so that a
+#: proposal with a NaN energy is rejected.
+compiled = njit(cache=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")

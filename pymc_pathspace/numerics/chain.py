@@ -1,0 +1,281 @@
+"""One Markov chain: find a start, fit a reference, tune, and draw."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.fitting.reference import (
+    Fitter,
+    Prior,
+    with_gaussians,
+    without_gradient,
+)
+from pymc_pathspace.numerics.fitting.search import Optimum, Search
+from pymc_pathspace.numerics.fitting.smoother import Smoother
+from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, State
+from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.target import ENERGY, Reference, Target
+from pymc_pathspace.numerics.tuning import (
+    QUARTER_TURN,
+    AngleTuner,
+    correlations,
+    next_iterations,
+    next_length,
+    watched,
+)
+
+#: The shares of tuning after which the reference is fitted again.
+_WINDOWS = (0.2, 0.45, 0.75)
+_WINDOWS_WITHOUT_GRADIENT = (0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.5, 0.8)
+_PILOT = 24
+#: Modes with less than this share of the largest one's mass are ignored.
+_NEGLIGIBLE = 0.01
+
+
+class NoStartError(ValueError):
+    """No point with a finite density was found."""
+
+
+class Method(NamedTuple):
+    """What the user chose. An angle or a number of iterations that is None is tuned."""
+
+    kicks: bool
+    trajectories: bool
+    fitted: bool
+    acceptance: float
+    angle: float | None = None
+    iterations: int | None = None
+
+
+@dataclass
+class Progress:
+    """All that a chain has learnt, and where it is. It holds no addresses, so it can be stored."""
+
+    reference: Reference
+    state: State
+    tuner: AngleTuner
+    length: float
+    scale: Array
+    #: A snapshot at a mode of the paths, if the reference is fitted around one.
+    mode: Array | None = None
+    #: The number of modes with appreciable mass that the search met.
+    modes: int = 1
+    iterations: int = 1
+    tuned: int = 0
+    thetas: list[Array] = field(default_factory=list)
+    series: list[Array] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+
+class Chain:
+    """A chain on a target. Call `start` or `restore`, then `tune` some times, then `draw`."""
+
+    progress: Progress
+    kernel: Kernel
+
+    def __init__(
+        self, target: Target, prior: Prior, method: Method, rng: np.random.Generator
+    ) -> None:
+        self.target, self.prior, self.method, self.rng = target, prior, method, rng
+        self._watched = watched(target)
+        self._smoother: Smoother | None = None
+
+    @property
+    def snapshot(self) -> Array:
+        """The present state. The next draw overwrites it."""
+        return self.kernel.state.snapshot
+
+    @property
+    def angle(self) -> float:
+        """The step size."""
+        return self.method.angle or min(self.progress.tuner.angle, QUARTER_TURN)
+
+    def _fitter(self, scale: Array) -> Fitter:
+        self._smoother = self._smoother or Smoother(self.target)
+        return Fitter(self._smoother, scale, self.rng)
+
+    def _kernel(self, reference: Reference | None, at: Array | None = None) -> Kernel | None:
+        """A kernel at a snapshot, or else at a draw from the reference."""
+        if reference is None:
+            return None
+        if not self.method.fitted and at is not None:
+            gaussians = self.prior.gaussians(self.target.theta_of(at))
+            reference = reference._replace(frame=with_gaussians(reference.frame, gaussians))
+        kernel = Kernel(self.target, reference, self.method.kicks)
+        if at is not None:
+            return kernel if kernel.resume(at) else None
+        # A draw far out in a stiff tail would never move, so compare it with the centre.
+        w = self.rng.standard_normal(self.target.size)
+        centre = kernel.state.snapshot[ENERGY] if kernel.move_to(0 * w) else np.inf
+        for shrink in (1.0, 0.7, 0.4, 0.1, 0.0):
+            if kernel.move_to(shrink * w):
+                excess = kernel.state.snapshot[ENERGY] - centre - 0.5 * shrink**2 * (w @ w)
+                if excess < 20 + 0.05 * len(w):
+                    return kernel
+        return None
+
+    def _use(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.progress.reference, self.progress.state = kernel.reference, kernel.state
+
+    def _begin(self, kernel: Kernel | None) -> None:
+        if kernel is None:
+            raise NoStartError
+        tuner, length = AngleTuner(self.method.acceptance), QUARTER_TURN * self.method.trajectories
+        self.progress = Progress(kernel.reference, kernel.state, tuner, length, self.prior.scale)
+        self.progress.iterations = self.method.iterations or 1
+        self.kernel = kernel
+
+    @np.errstate(all="ignore")
+    def start(self, position: Array | None = None) -> None:
+        """Start near a position, whose noise is the model's own, or else wherever the data say."""
+        if not self.target.layout.differentiable:
+            self._start_without_gradient(position)
+            return
+        fitter = self._fitter(self.prior.scale)
+        search = Search(fitter.smoother, fitter.scale, self.rng)
+        optima = search.widely(self.prior.thetas) if position is None else search.near(position)
+        if not optima:
+            raise NoStartError
+        masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
+        masses[masses < _NEGLIGIBLE] = 0.0
+        self.start_at(optima[self.rng.choice(len(optima), p=masses / masses.sum())])
+        self.progress.modes = np.count_nonzero(masses)
+
+    def start_at(self, optimum: Optimum) -> None:
+        """Start at a draw around an optimum, with the reference that moves furthest."""
+        fitter, widths = self._fitter(self.prior.scale), optimum.quadratic.sds()
+        self._begin(self._kernel(fitter.fitted(optimum.mode, widths)))
+        self._pilot(_PILOT)
+        if not self.method.fitted:
+            self._begin(self._kernel(fitter.prior(self.snapshot, widths), self.snapshot))
+            self._pilot(_PILOT)
+            return
+        self.progress.mode = optimum.mode.snapshot
+        # A Gaussian at one mode is too narrow for a broad or two-humped posterior. If the data
+        # add only a little to the prior, it is worth trying the prior itself.
+        if fitter.smoother.noisy and self.kernel.reference.steering.log_determinant > -15:
+            rival = self._kernel(fitter.prior(self.snapshot, widths), self.snapshot)
+            if rival is not None:
+                self._race(rival)
+
+    def _race(self, rival: Kernel) -> None:
+        first = self.kernel, self.progress, self._pilot(4 * _PILOT)
+        self._begin(rival)
+        self._pilot(_PILOT)
+        runs = [first[2], self._pilot(4 * _PILOT)]
+        variances = np.vstack([series for series, _ in runs]).var(axis=0)
+        speeds = [(1 - correlations(series, variances)[0]) / (cost + 1) for series, cost in runs]
+        if speeds[0] >= speeds[1]:
+            self.kernel, self.progress, _ = first
+
+    def _start_without_gradient(self, position: Array | None) -> None:
+        target = self.target
+        reference = without_gradient(target, self.prior, None, self.prior.thetas)
+        kernel, found = Kernel(target, reference, gradient=False), []
+        noises = self.rng.standard_normal
+        starts = (np.concatenate([x, noises(target.size - len(x))]) for x in self.prior.thetas)
+        for start in starts if position is None else [position]:
+            if kernel.move_to(reference.frame.whiten(start)):
+                misfit = kernel.state.snapshot[ENERGY] - 0.5 * np.sum(
+                    start[target.parameters :] ** 2
+                )
+                found = min(
+                    found or (np.inf, None),
+                    (misfit, kernel.state.snapshot.copy()),
+                    key=lambda x: x[0],
+                )
+        self._begin(self._kernel(reference, found[1]) if found else None)
+        self._pilot(4 * _PILOT)
+
+    def _pilot(self, count: int) -> tuple[Array, float]:
+        """Tune the angle. Returns the watched series, and the evaluations for each transition."""
+        series, evaluations = [], 0
+        for _ in range(count):
+            outcome = self.kernel.advance(self.rng, self._move())
+            self.progress.tuner.update(outcome.acceptance)
+            series.append(self.snapshot[self._watched])
+            evaluations += outcome.evaluations
+        self.progress.tuner.settle()
+        return np.array(series), evaluations / count
+
+    def restore(self, progress: Progress) -> None:
+        """Continue from stored progress."""
+        self.progress = progress
+        self.kernel = Kernel(self.target, progress.reference, self.method.kicks)
+        self.kernel.state = progress.state
+
+    def jump(self, position: Array) -> bool:
+        """Continue from a position whose noise is the model's own, unless it has no density."""
+        self.target.position[:] = position
+        self.target.bind(self.target.prior, snapshot=True)()
+        moved = self.kernel.resume(self.target.snapshot.copy())
+        self._use(self.kernel)
+        return moved
+
+    def _move(self) -> Move:
+        return Move(self.angle, self.progress.length, self.method.kicks)
+
+    def draw(self) -> Outcome:
+        """Make the transitions for one stored draw."""
+        return self.kernel.advance(self.rng, self._move(), self.progress.iterations)
+
+    def tune(self, total: int) -> Outcome:
+        """Make one of `total` tuning draws, and learn from it."""
+        progress, outcome = self.progress, self.draw()
+        # An unstable step biases tail estimates well before it lowers the acceptance rate.
+        unstable = self.method.trajectories and outcome.divergences
+        progress.tuner.update(-1.0 if unstable else outcome.acceptance)
+        progress.thetas.append(self.target.theta_of(self.snapshot).copy())
+        progress.series.append(self.snapshot[self._watched])
+        progress.outcomes.append(outcome)
+        progress.tuned += 1
+        shares = _WINDOWS if self.target.layout.differentiable else _WINDOWS_WITHOUT_GRADIENT
+        if progress.tuned == total:
+            self._end_window(last=True)
+        elif any(progress.tuned == int(share * total) for share in shares):
+            self._end_window(last=False)
+        return outcome
+
+    @np.errstate(all="ignore")
+    def _end_window(self, last: bool) -> None:
+        progress = self.progress
+        if last:
+            progress.tuner.settle()
+            self._smoother = None
+        if len(progress.series) < 15:
+            return
+        first, second = correlations(np.array(progress.series))
+        acceptance, evaluations, *_ = np.mean(progress.outcomes, axis=0)
+        before = progress.length
+        if self.method.trajectories and not last:
+            each = max(first, 0.0) ** (1 / progress.iterations)
+            progress.length = next_length(before, each, acceptance)
+        if self.method.iterations is None and progress.length <= 1.3 * before:
+            budget = min(400, 4e7 / self.target.size) * progress.iterations / evaluations
+            progress.iterations = next_iterations(progress.iterations, max(first, second), budget)
+        if not last:
+            progress.tuner.settle()
+            self._refit(np.array(progress.thetas[len(progress.thetas) // 5 :]))
+        progress.thetas, progress.series, progress.outcomes = [], [], []
+
+    def _refit(self, draws: Array) -> None:
+        progress, target = self.progress, self.target
+        if not (target.parameters or target.fixed):
+            return
+        if not target.layout.differentiable:
+            reference: Reference | None = without_gradient(
+                target, self.prior, progress.reference, draws
+            )
+        else:
+            fitter, widths = self._fitter(progress.scale), progress.reference.frame.scale
+            if progress.mode is None:
+                reference = fitter.prior(self.snapshot, widths, draws)
+            else:
+                mode = fitter.smoother.fit(draws.mean(axis=0), progress.mode)
+                reference = mode and fitter.fitted(mode, widths, draws)
+                progress.mode = mode.snapshot if mode else progress.mode
+        self._use(self._kernel(reference, self.snapshot) or self.kernel)

@@ -1,0 +1,139 @@
+"""The change of variables from the sampler's noise eta to the model's noise xi.
+
+In each row, ``xi = a + K z + S eta``, with z the state before the step and S upper triangular.
+The true step runs on this xi. The map is triangular, so its Jacobian is the product of the
+diagonals of S, whatever the step does; and the feedback K tames chaos.
+
+A few parameters, the dials, also act on the gains, to first order: each dial adds its value times
+a further set of gains, and multiplies the diagonal of S by an exponential. So the reference
+follows the posterior of the path when a noise level or a length scale moves.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_pathspace.numerics.recursion import (
+    FIRST_BLOCK,
+    NOISE,
+    STATE,
+    Block,
+    Indices,
+    Recursion,
+    Step,
+    assign,
+)
+from pymc_pathspace.numerics.symbolic.expression import (
+    Values,
+    apply,
+    reads,
+    slots,
+    values,
+    with_buffer,
+)
+from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, Program, compile_loop
+from pymc_pathspace.numerics.transition import Triangular, dot, times
+
+
+def gain_count(states: int, noises: int) -> int:
+    """The length of one row of gains: a, then K and the upper triangle of S, by rows."""
+    return noises + noises * states + noises * (noises + 1) // 2
+
+
+class Feedback:
+    """The variants of one recursion that a sampler runs. All take the same inputs.
+
+    After the recursion's own blocks come the gains, a given path, and the dials if there are any.
+    Each variant records xi, has ``-|xi|^2 / 2`` in its log weight, and has one more kind of step,
+    which copies the given path.
+    """
+
+    def __init__(self, recursion: Recursion, dials: int) -> None:
+        self.recursion, self.dials = recursion, dials
+        d, m = recursion.states, recursion.noises
+        self.width = gain_count(d, m)
+        self.gain_columns = slice(m, m + m * d)
+        self.diagonal_columns = m + m * d + np.flatnonzero(np.equal(*np.triu_indices(m)))
+        self._gains = FIRST_BLOCK + len(recursion.blocks)
+
+    def _row(self, step: Step, dials: int) -> tuple[Values, Values]:
+        """``a + K z`` and S."""
+        d, m = self.recursion.states, self.recursion.noises
+        row, *slopes = reads(self._gains, self.width * (1 + dials)).reshape(1 + dials, -1)
+        if dials:
+            change = times(np.transpose(slopes), reads(self._gains + 2, dials))
+            growth = values([apply("exp", x) for x in change[self.diagonal_columns]])
+            diagonal, row = row[self.diagonal_columns] * growth, row + change
+            row[self.diagonal_columns] = diagonal
+        centre, scale = row[:m], values(np.zeros((m, m)))
+        scale[np.triu_indices(m)] = row[self.gain_columns.stop :]
+        if any(slot.buffer == STATE for slot in slots(step.state)):
+            return centre, np.hstack([scale, row[self.gain_columns].reshape(m, d)])
+        return centre, np.hstack([scale, values(np.zeros((m, d)))])
+
+    def _steered(self, step: Step, dials: int) -> Values:
+        centre, matrix = self._row(step, dials)
+        # The state comes last, because the next step has to wait for whatever follows it.
+        inputs = [*reads(NOISE, len(centre)), *reads(STATE, self.recursion.states)]
+        return values(
+            [dot([1.0, *row], [a, *inputs]) for a, row in zip(centre, matrix, strict=True)]
+        )
+
+    def _variant(self, noise: Callable[[Step], Values], gains: int) -> Recursion:
+        def steer(step: Step) -> Step:
+            xi = values([apply("keep", x) for x in noise(step)])
+            *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
+            return Step(tuple(state), weight - 0.5 * dot(xi, xi), record=tuple(xi))
+
+        recursion = self.recursion
+        given = Step(tuple(reads(self._gains + 1, recursion.states)))
+        blocks = [Block(gains, Access.ROW), Block(recursion.states, Access.ROW)]
+        blocks += [Block(self.dials, constant=False)] * bool(self.dials)
+        steps = (*map(steer, recursion.steps), given)
+        return replace(recursion, steps=steps, blocks=(*recursion.blocks, *blocks))
+
+    @cached_property
+    def plain(self) -> Recursion:
+        """Xi = eta: the prior as the reference."""
+        return self._variant(lambda step: reads(NOISE, self.recursion.noises), 0)
+
+    @cached_property
+    def fixed(self) -> Recursion:
+        """Gains that ignore the dials."""
+        return self._variant(lambda step: self._steered(step, 0), self.width)
+
+    @cached_property
+    def dialled(self) -> Recursion:
+        """Gains that follow the dials."""
+        width = self.width * (1 + self.dials)
+        return self._variant(lambda step: self._steered(step, self.dials), width)
+
+    def variant(self, gains: Any) -> Recursion:
+        """The variant that takes this array of gains. None is the prior."""
+        if gains is None or not self.width:
+            return self.plain
+        return self.fixed if gains.shape[1] == self.width else self.dialled
+
+    def segments(self, horizon: int | None = None) -> Indices:
+        """The segments, copying the given path from the row `horizon` on."""
+        if horizon is None:
+            return self.recursion.segments
+        segments = self.recursion.split(np.array([horizon]))
+        segments[segments[:, 1] >= horizon, 0] = len(self.recursion.steps)
+        return segments
+
+    def inverse(self) -> Program:
+        """From a path and its xi to eta. Buffers: the path, xi, the dialled blocks, and eta."""
+        m = self.recursion.noises
+        before = reads(STATE, self.recursion.states, lag=1)
+        inputs = self.dialled.inputs(Access.ROW)
+        bodies = []
+        for step in self.recursion.steps:
+            centre, matrix = self._row(step, self.dials)
+            misfit = reads(NOISE, m) - centre - times(matrix[:, m:], before)
+            reversed_scale = Triangular(matrix[::-1, :m][:, ::-1], values(np.eye(m)))
+            bodies.append(assign(len(inputs), reversed_scale.solve(misfit[::-1])[::-1]))
+        return compile_loop(Loop((*inputs, Buffer(m, Access.ROW)), tuple(bodies)))

@@ -1,0 +1,170 @@
+"""The energy's dependence on the parameters, averaged over the noise.
+
+At the most probable path a noise level looks smaller than it is. So derivatives in the parameters
+are averaged over antithetic draws of the noise, which is Fisher's identity if the reference fits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
+from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.target import Steering, Target
+
+#: Beyond these sizes, the covariance of the parameters is diagonal and the shear is left out.
+MAX_DENSE, _MAX_SHEAR = 1500, 50_000_000
+
+
+def with_dials(smoother: Smoother, mode: Mode, widths: Array, iterations: int = 1) -> Steering:
+    """The mode's gains, and their slopes in each dial, from fits `widths` away on either side."""
+    target, base = smoother.target, mode.steering
+    theta, dials = target.theta_of(mode.snapshot), target.layout.dials
+    if not len(dials):
+        return base
+    columns = {i: [base.gains[i]] for i in smoother.noisy}
+    settings = np.array([theta[dials], 1e3 * widths[dials], 0 * theta[dials]])
+    for j, dial in enumerate(dials):
+        step = widths[dial] * (np.arange(len(theta)) == dial)
+        sides = [smoother.fit(theta + sign * step, mode.snapshot, iterations) for sign in (1, -1)]
+        above, below = (mode, mode) if None in sides else sides
+        for i, (gains, *_) in columns.items():
+            feedback, high, low = (
+                target.stacks[i].feedback,
+                above.steering.gains[i],
+                below.steering.gains[i],
+            )
+            diagonal, gain = feedback.diagonal_columns, feedback.gain_columns
+            slope = high - low
+            slope[:, diagonal] = np.log(high[:, diagonal] / low[:, diagonal])
+            slope /= 2 * widths[dial]
+            columns[i].append(slope)
+            # Within the radius no gain changes sign, which would make the feedback unstable.
+            relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
+            rate = max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / settings[1, j])
+            settings[1:, j] = 1 / rate, settings[2, j] + slope[:, diagonal].sum()
+    gains = tuple(np.hstack(columns[i]) if i in columns else None for i in range(len(base.gains)))
+    return Steering(gains, settings, base.log_determinant)
+
+
+def antithetic(thetas: Sequence[Array], noises: Sequence[Array]) -> list[Array]:
+    """The positions with each set of parameters, and its noise with either sign."""
+    signs = (1, -1) if noises[0].any() else (1,)
+    pairs = zip(thetas, noises, strict=True)
+    return [np.concatenate([theta, sign * noise]) for theta, noise in pairs for sign in signs]
+
+
+class Averaged:
+    """The energy, averaged over some positions that move together."""
+
+    def __init__(
+        self,
+        target: Target,
+        steering: Steering,
+        positions: list[Array],
+        horizons: Sequence[int | None] | None = None,
+    ) -> None:
+        self.target, self.positions = target, positions
+        self._binding = target.bind(steering, gradient=True, horizons=horizons)
+
+    def __call__(self, shift: Array | float = 0.0) -> tuple[float, Array]:
+        """The mean energy and gradient, with every position shifted."""
+        energy, gradient = 0.0, np.zeros(self.target.size)
+        for position in self.positions:
+            np.add(position, shift, out=self.target.position)
+            energy += self.target.energy(self._binding)
+            gradient += self.target.gradient
+        if not np.isfinite(gradient @ gradient):
+            energy = np.inf
+        return energy / len(self.positions), gradient / len(self.positions)
+
+    def product(self, direction: Array, gradient: Array) -> Array:
+        """The Hessian times a direction of about one sd, given the gradient; 0 if that fails."""
+        for step in (1e-4, -1e-4):
+            energy, moved = self(step * direction)
+            if energy < np.inf:
+                return (moved - gradient) / step
+        return np.zeros_like(gradient)
+
+
+class Quadratic(NamedTuple):
+    """A Gaussian for the parameters, and how the mean of eta follows them.
+
+    Their precision is ``axes diag(precisions) axes'``, in units of `scale`.
+    """
+
+    gradient: Array
+    scale: Array
+    axes: Array | None
+    precisions: Array
+    shear: Array | None
+
+    def root(self, damping: float = 0.0) -> Array:
+        """A root of the covariance: a matrix, or its diagonal."""
+        widths = (self.precisions + damping) ** -0.5
+        return (
+            self.scale * widths if self.axes is None else self.scale[:, None] * self.axes * widths
+        )
+
+    def sds(self) -> Array:
+        """The marginal standard deviations."""
+        return self.root() if self.axes is None else np.linalg.norm(self.root(), axis=1)
+
+    def newton_step(self, damping: float) -> Array:
+        """The step to the minimum, after adding `damping` to every precision."""
+        root = self.root(damping)
+        return -(root**2) * self.gradient if root.ndim == 1 else -root @ (self.gradient @ root)
+
+
+def expand(
+    energy: Averaged, scale: Array, widths: Array, rng: np.random.Generator, shear: bool = True
+) -> Quadratic | None:
+    """Differentiate in the parameters. `scale` is their prior spread, and `widths` a closer guess."""
+    count, size = energy.target.parameters, energy.target.size
+    value, gradient = energy()
+    if value == np.inf:
+        return None
+
+    def along(theta: Array) -> Array:
+        return energy.product(np.concatenate([theta, np.zeros(size - count)]), gradient)
+
+    if count > MAX_DENSE:  # Hutchinson's estimate of the diagonal
+        signs = rng.choice([-1.0, 1.0], size=(32, count))
+        diagonal = np.mean([s * along(s * widths)[:count] for s in signs], axis=0) / widths
+        return Quadratic(gradient[:count], scale, None, np.abs(diagonal) * scale**2 + 0.25, None)
+    kept = size if shear and count * size <= _MAX_SHEAR else count
+    rows = np.empty((count, kept))
+    for i, unit in enumerate(np.eye(count)):
+        rows[i] = along(widths * unit)[:kept] / widths[i]
+    hessian, coupling = (rows[:, :count] + rows[:, :count].T) / 2, None
+    if kept > count:
+        hessian, coupling = _marginalise(energy, gradient, hessian, -rows[:, count:])
+    precisions, axes = np.linalg.eigh(hessian * np.outer(scale, scale))
+    # Where the energy is flat or concave, the prior's spread is the best guess.
+    return Quadratic(gradient[:count], scale, axes, np.maximum(np.abs(precisions), 0.25), coupling)
+
+
+def _marginalise(
+    energy: Averaged, gradient: Array, hessian: Array, shear: Array
+) -> tuple[Array, Array | None]:
+    """The Hessian in the parameters when eta follows them, and the shear by which it does.
+
+    If the curvature in eta is the identity the shear is minus the mixed derivative. It need not
+    be, so we measure the curvature along each row, and shorten the row to suit.
+    """
+    count, norms = len(hessian), np.linalg.norm(shear, axis=1)
+    (matter,) = np.nonzero(norms**2 > 0.02 * np.abs(np.diagonal(hessian)))
+    if not len(matter):
+        return hessian, None
+    bends = np.zeros((count, count))
+    for i in matter:
+        direction = np.concatenate([np.zeros(count), shear[i] / norms[i]])
+        bends[i] = shear @ energy.product(direction, gradient)[count:] * norms[i]
+    shares = np.zeros(count)
+    shares[matter] = 1 / np.maximum(np.diagonal(bends)[matter] / norms[matter] ** 2, 0.5)
+    cross = shares[:, None] * (shear @ shear.T)
+    bends = np.outer(shares, shares) * (bends + bends.T) / 2
+    return hessian - cross - cross.T + bends, shares[:, None] * shear

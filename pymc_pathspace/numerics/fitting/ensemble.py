@@ -1,0 +1,141 @@
+"""A first guess at a path that follows the data: an ensemble Kalman smoother with a fixed lag.
+
+Gauss-Newton from a constant path never finds a partly observed chaotic one. From this guess it
+does. The data enter as the likelihood's quadratic approximation, so any likelihood serves.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.binding import compiled, invoke
+from pymc_pathspace.numerics.fitting.riccati import Likelihood
+from pymc_pathspace.numerics.frame import add_multiple, copy, inner
+from pymc_pathspace.numerics.recursion import NOISE, Array, Indices, Recursion
+from pymc_pathspace.numerics.symbolic.loop import pointers
+
+#: Each observation corrects the states at this many observed nodes.
+_LAG = 4
+
+
+class _Observations(NamedTuple):
+    """For each observed node, orthogonal directions with a value and a precision along each."""
+
+    directions: Array
+    values: Array
+    precisions: Array
+
+
+class _Runner(NamedTuple):
+    """The forward loop, on the stretches between observed nodes."""
+
+    address: int
+    table: Indices
+    segments: Indices
+    bounds: Indices
+    state: Array
+
+
+@compiled
+def _run(runner: _Runner, stretch: int, noise_address: int) -> None:
+    first, end = runner.bounds[stretch], runner.bounds[stretch + 1]
+    runner.table[NOISE] = noise_address
+    segments = np.int64(runner.segments.ctypes.data) + first * runner.segments.strides[0]
+    invoke(runner.address, (np.int64(runner.table.ctypes.data), segments, end - first))
+
+
+@compiled
+def _assimilate(
+    window: Array, now: Array, direction: Array, value: float, precision: float, normals: Array
+) -> None:
+    """Update every state in the window by regression on one perturbed observation."""
+    members = now.shape[1]
+    seen, shift = np.zeros(members), np.zeros(members)
+    for a in range(len(direction)):
+        add_multiple(seen, direction[a], now[a])
+    mean = seen.sum() / members
+    variance = max(inner(seen, seen) / members - mean**2, 0.0)
+    if (value - mean) ** 2 > 12 * (variance + 1 / precision):
+        # The ensemble has lost the data. Spread it, or it would ignore them from here on.
+        spread = normals[members:]
+        add_multiple(seen, abs(value - mean), spread)
+        for a in range(len(direction)):
+            add_multiple(now[a], abs(value - mean) * direction[a], spread)
+        mean = seen.sum() / members
+    for e in range(members):
+        shift[e] = value + normals[e] / math.sqrt(precision) - seen[e]
+        seen[e] -= mean
+    total = inner(seen, seen) + members / precision
+    for row in window:
+        add_multiple(row, inner(row, seen) / total, shift)
+
+
+@compiled
+def _smooth(
+    runner: _Runner, data: _Observations, normals: Array, means: Array, members: int
+) -> None:
+    nodes, d = means.shape
+    window = np.zeros((_LAG * d, members))
+    spacing = len(normals) // (2 * members)
+    for k in range(nodes):
+        now = window[k % _LAG * d :][:d]
+        before = window[(k - 1) % _LAG * d :][:d]
+        for e in range(members):
+            for a in range(d):
+                runner.state[a] = before[a, e]
+            _run(runner, k, np.int64(normals.ctypes.data) + 8 * e * spacing)
+            alive = inner(runner.state, runner.state) < 1e100
+            for a in range(d):
+                now[a, e] = runner.state[a] if alive else before[a, (e + 1) % members]
+        for j in range(d):
+            if data.precisions[k, j] > 0:
+                own = normals[(k * d + j) * 2 * members % (len(normals) - 2 * members) :]
+                value, precision = data.values[k, j], data.precisions[k, j]
+                _assimilate(window, now, data.directions[k, j], value, precision, own)
+        for past in range(max(0, k - _LAG + 1), k + 1):
+            for a in range(d):
+                means[past, a] = window[past % _LAG * d + a].sum() / members
+
+
+@compiled
+def _join(runner: _Runner, means: Array, zero_noise: Array) -> None:
+    """Solve without noise from each smoothed state to the next observed node."""
+    for k in range(len(means) + 1):
+        _run(runner, k, np.int64(zero_noise.ctypes.data))
+        if k < len(means):
+            copy(runner.state, means[k])
+
+
+def newton_targets(path: Array, data: Likelihood) -> tuple[Array, Array, Array]:
+    """The principal directions of the curvature, the best value along each, and its precision."""
+    precisions, directions = np.linalg.eigh(data.curvature)
+    directions = np.ascontiguousarray(directions.swapaxes(1, 2))
+    precisions[precisions < 1e-6 * precisions.max(axis=1, keepdims=True)] = 0.0
+    slopes = np.einsum("kja,ka->kj", directions, data.gradient[data.rows])
+    steps = np.divide(slopes, precisions, out=np.zeros_like(slopes), where=precisions > 0)
+    return directions, np.einsum("kja,ka->kj", directions, path[data.rows]) - steps, precisions
+
+
+def smoothed_path(
+    recursion: Recursion,
+    blocks: list[Array],
+    around: Array,
+    data: Likelihood,
+    rng: np.random.Generator,
+) -> Array:
+    """A path with jumps at the observed nodes. `data` is the likelihood expanded `around` a path."""
+    d, members = recursion.states, 48 + 4 * recursion.states
+    segments = recursion.split(data.rows + 1)
+    bounds = np.searchsorted(segments[:, 1], np.concatenate([[0], data.rows + 1, [recursion.rows]]))
+    state, path, weight = np.zeros(d), np.zeros_like(around), np.zeros(1)
+    zero_noise = np.zeros(recursion.rows * recursion.noises)
+    table = pointers([state, zero_noise, *blocks, path, weight, weight])
+    runner = _Runner(recursion.forward().address, table, segments, bounds, state)
+    # Members read one pool of normals at different offsets, which is independent enough.
+    normals = rng.standard_normal(2 * len(zero_noise) + 200 * members)
+    means = np.zeros((len(data.rows), d))
+    _smooth(runner, _Observations(*newton_targets(around, data)), normals, means, members)
+    _join(runner, means, zero_noise)
+    path[data.rows] = means
+    return path

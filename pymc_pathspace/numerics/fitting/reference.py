@@ -1,0 +1,131 @@
+"""Build a reference: first from an optimum, and then again from the draws of tuning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import iqr
+
+from pymc_pathspace.numerics.fitting.curvature import (
+    MAX_DENSE,
+    Averaged,
+    antithetic,
+    expand,
+    with_dials,
+)
+from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
+from pymc_pathspace.numerics.frame import Frame
+from pymc_pathspace.numerics.recursion import Array, Indices
+from pymc_pathspace.numerics.target import Reference, Target
+
+
+class Gaussian(NamedTuple):
+    """The prior of the parameters at these positions: its mean, and a root or standard deviations."""
+
+    positions: Indices
+    mean: Array
+    root: Array
+
+
+class Prior(NamedTuple):
+    """What a sampler knows of the parameters' prior."""
+
+    #: The default start, and then draws.
+    thetas: Array
+    #: The priors that are Gaussian, given all the parameters.
+    gaussians: Callable[[Array], list[Gaussian]]
+
+    @property
+    def scale(self) -> Array:
+        """A robust spread for each parameter; 1 where the draws show none."""
+        spread = iqr(self.thetas, axis=0, scale="normal") if self.thetas.size else self.thetas[0]
+        return np.where(np.isfinite(spread) & (spread > 0), spread, 1.0)
+
+
+def _centre(target: Target, theta: Array) -> Array:
+    return np.concatenate([theta, np.zeros(target.size - target.parameters)])
+
+
+def _rescaled(root: Array, draws: Array, power: float, least: float) -> Array:
+    """Move a covariance's root towards that of some draws, as far as their number warrants."""
+    count, size = draws.shape
+    deviations = draws - draws.mean(axis=0)
+    trust = count / (count + 5.0)
+    if root.ndim == 2 and size <= count / 8:
+        white = np.linalg.solve(root, deviations.T)
+        ratios, axes = np.linalg.eigh(white @ white.T / (count - 1))
+        return root @ (axes * np.maximum(ratios, least) ** (0.5 * power * trust))
+    variances = root**2 if root.ndim == 1 else (root**2).sum(axis=1)
+    # One error in many hundreds is large, and would spoil a good fit.
+    logs = np.log(np.maximum(deviations.var(axis=0) / variances, least))
+    factors = np.exp(0.5 * power * np.sign(logs) * np.maximum(np.abs(logs) - 4 / count**0.5, 0))
+    return (root.T * factors).T
+
+
+def with_gaussians(frame: Frame, gaussians: list[Gaussian]) -> Frame:
+    """The frame in which the parameters that have a Gaussian prior have it as their reference."""
+    if not gaussians:
+        return frame
+    centre, root = frame.centre.copy(), frame.parameter_root
+    if root.ndim == 1 and any(gaussian.root.ndim == 2 for gaussian in gaussians):
+        root = np.diag(root)
+    if root.ndim == 2:
+        others = np.setdiff1d(range(len(root)), np.concatenate([g.positions for g in gaussians]))
+        block, root = np.linalg.cholesky(root[others] @ root[others].T), np.zeros_like(root)
+        root[np.ix_(others, others)] = block
+    for positions, mean, own in gaussians:
+        centre[positions] = mean
+        place = np.ix_(positions, positions) if own.ndim == 2 else (positions,) * root.ndim
+        root[place] = own
+    return Frame.of(centre, root)
+
+
+def without_gradient(
+    target: Target, prior: Prior, last: Reference | None, draws: Array
+) -> Reference:
+    """The prior on the paths; and on the parameters, a Gaussian somewhat wider than the draws."""
+    if last is None:
+        root = prior.scale if target.parameters > MAX_DENSE else np.diag(prior.scale)
+        return Reference(target.prior, Frame.of(_centre(target, prior.thetas[0]), root))
+    mean = draws.mean(axis=0)
+    root = _rescaled(last.frame.parameter_root, 1.2 * (draws - mean), power=1.0, least=0.01)
+    return Reference(target.prior, Frame.of(_centre(target, mean), root))
+
+
+class Fitter:
+    """Fits references to a target that has a gradient."""
+
+    def __init__(self, smoother: Smoother, scale: Array, rng: np.random.Generator) -> None:
+        self.smoother, self.target, self.scale, self.rng = smoother, smoother.target, scale, rng
+
+    def fitted(self, mode: Mode, widths: Array, draws: Array | None = None) -> Reference | None:
+        """The reference around a mode, with the spread of any draws of the parameters."""
+        target = self.target
+        theta = target.theta_of(mode.snapshot)
+        steering = with_dials(
+            self.smoother, mode, np.minimum(widths, 0.5 * self.scale), iterations=2
+        )
+        thetas = [theta] if draws is None else list(draws[[len(draws) // 2, -1]])
+        noises = list(self.rng.standard_normal((len(thetas), target.size - target.parameters)))
+        for shrink in (1.0, 0.0):
+            positions = antithetic(thetas, [shrink * noise for noise in noises])
+            quadratic = expand(Averaged(target, steering, positions), self.scale, widths, self.rng)
+            if quadratic is not None:
+                root = quadratic.root()
+                root = root if draws is None else _rescaled(root, draws, power=0.75, least=0.5)
+                return Reference(steering, Frame.of(_centre(target, theta), root, quadratic.shear))
+        return None
+
+    def prior(self, snapshot: Array, widths: Array, draws: Array | None = None) -> Reference | None:
+        """The prior on the paths. The parameters get their spread at the snapshot's noise."""
+        target = self.target
+        energy = Averaged(target, target.prior, [target.position_of(snapshot, target.prior)])
+        quadratic = expand(energy, self.scale, widths, self.rng, shear=False)
+        if quadratic is None:
+            return None
+        theta, root = target.theta_of(snapshot), quadratic.root()
+        if draws is not None:
+            theta, root = draws.mean(axis=0), _rescaled(root, draws, power=1.0, least=1.0)
+        return Reference(target.prior, Frame.of(_centre(target, theta), root))

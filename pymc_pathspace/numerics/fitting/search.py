@@ -1,0 +1,194 @@
+"""Find where the posterior's mass is, from the data, by Newton's method from several starts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.fitting.curvature import (
+    Averaged,
+    Quadratic,
+    antithetic,
+    expand,
+    with_dials,
+)
+from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
+from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Recursion
+from pymc_pathspace.numerics.symbolic.calculus import jacobian
+from pymc_pathspace.numerics.symbolic.expression import reads, slots
+from pymc_pathspace.numerics.target import ENERGY
+
+type Horizons = Sequence[int | None] | None
+
+
+class Estimate(NamedTuple):
+    """A mode of the paths, with minus the log marginal density of its parameters."""
+
+    mode: Mode
+    energy: float
+
+
+class Optimum(NamedTuple):
+    """A mode of the parameters too, with its curvature and the log of the mass around it."""
+
+    mode: Mode
+    quadratic: Quadratic
+    log_mass: float
+
+
+def _is_linear(recursion: Recursion) -> bool:
+    inputs = [*reads(STATE, recursion.states), *reads(NOISE, recursion.noises)]
+    slopes = [x for step in recursion.steps for x in jacobian(step.state, inputs).ravel()]
+    return all(slot.buffer not in (STATE, NOISE) for slot in slots(slopes))
+
+
+class Search:
+    """A search for optima. `scale` is the spread of the parameters under their prior."""
+
+    def __init__(self, smoother: Smoother, scale: Array, rng: np.random.Generator) -> None:
+        self.smoother, self.target, self.scale, self.rng = smoother, smoother.target, scale, rng
+        #: One draw of eta for the whole search, so that its objective is smooth.
+        self.noise = rng.standard_normal(self.target.size - self.target.parameters)
+        self.nonlinear = not all(_is_linear(self.target.recursions[i]) for i in smoother.noisy)
+
+    def _estimate(self, mode: Mode | None, horizons: Horizons = None) -> Estimate | None:
+        if mode is None:
+            return None
+        positions = antithetic([self.target.theta_of(mode.snapshot)], [self.noise])
+        energy, _ = Averaged(self.target, mode.steering, positions, horizons)()
+        energy -= mode.steering.log_determinant + 0.5 * self.noise @ self.noise
+        return Estimate(mode, energy) if energy < np.inf else None
+
+    def _moved(self, theta: Array, near: Array, horizons: Horizons) -> Estimate | None:
+        if self.smoother.noisy:
+            return self._estimate(self.smoother.fit(theta, near, iterations=8), horizons)
+        snapshot = near.copy()
+        self.target.theta_of(snapshot)[:] = theta
+        return self._estimate(Mode(snapshot, self.target.prior), horizons)
+
+    def _paths(self, start: Array, trusted: bool = False) -> Mode | None:
+        """The best mode for a snapshot's parameters: from its own paths, or from a filter's."""
+        theta, fit = self.target.theta_of(start), self.smoother.fit
+        guess = None
+        if self.smoother.noisy and (start[ENERGY] == np.inf or (self.nonlinear and not trusted)):
+            guess = self.smoother.filtered(start, self.rng)
+        followed = None if guess is None else fit(theta, guess)
+        modes = [m for m in (followed, fit(theta, start, 5 if followed else 50)) if m is not None]
+        return min(modes, key=lambda mode: mode.snapshot[ENERGY], default=None)
+
+    def _climb(
+        self, at: Estimate, horizons: Horizons = None, iterations: int = 60
+    ) -> Optimum | None:
+        """Newton's method on the parameters, with Levenberg's damping."""
+        target, visited = self.target, []
+        widths, damping = np.minimum(0.1 * self.scale, 0.1), 0.0
+        for _ in range(iterations):
+            theta = target.theta_of(at.mode.snapshot)
+            steering = with_dials(self.smoother, at.mode, widths)
+            energy = Averaged(target, steering, antithetic([theta], [self.noise]), horizons)
+            quadratic = expand(energy, self.scale, widths, self.rng)
+            if quadratic is None:
+                break
+            volume = np.log(self.scale).sum() - 0.5 * np.log(quadratic.precisions).sum()
+            visited.append(Optimum(at.mode, quadratic, volume - at.energy))
+            widths = np.minimum(quadratic.sds(), 0.1 * self.scale)
+            if -quadratic.newton_step(0.0) @ quadratic.gradient < (
+                0.5 if self.noise.size else 0.01
+            ):
+                break
+            better, damping = self._step(at, quadratic, damping, horizons)
+            if better is None:
+                break
+            at = better
+        # In the neck of a funnel the density keeps rising while the mass falls.
+        most = max((optimum.log_mass for optimum in visited), default=0.0)
+        return next((optimum for optimum in visited[::-1] if optimum.log_mass > most - 5), None)
+
+    def _step(
+        self, at: Estimate, quadratic: Quadratic, damping: float, horizons: Horizons
+    ) -> tuple[Estimate | None, float]:
+        theta = self.target.theta_of(at.mode.snapshot)
+        for _ in range(30):
+            step = quadratic.newton_step(damping)
+            promised = -step @ quadratic.gradient
+            if promised < (0.1 if self.noise.size else 1e-3):
+                break
+            if np.abs(step / self.scale).max() <= 2:
+                trial = self._moved(theta + step, at.mode.snapshot, horizons)
+                if trial is not None and trial.energy < at.energy - 0.01 * promised:
+                    return trial, damping / 10
+            # Enough to halve the step, at least.
+            damping = max(4 * damping, promised / np.sum((step / self.scale) ** 2))
+        return None, damping
+
+    def _grown(self, start: Array) -> Array:
+        """Fit the parameters of an ODE to ever longer windows, each from the one before.
+
+        The likelihood of a long chaotic trajectory has countless modes, and a short one has few.
+        Past the window the path is held at its start, so any likelihood can be cut short.
+        """
+        target = self.target
+        for given, path in zip(target.given, target.paths_of(start), strict=True):
+            given[:] = path[0]
+        for share in 1.5 ** np.arange(-8, 0):
+            horizons = [max(2, int(share * recursion.rows)) for recursion in target.recursions]
+            at = self._moved(target.theta_of(start), start, horizons)
+            optimum = at and self._climb(at, horizons, iterations=6)
+            start = optimum.mode.snapshot if optimum else start
+        return start
+
+    def _first(self, start: Array, trusted: bool = False) -> Estimate | None:
+        mode = self._paths(start, trusted)
+        estimate = self._estimate(mode)
+        if mode is not None and estimate is None and self.noise.any():
+            self.noise = 0 * self.noise  # Typical noise overflows: make do with the mode.
+            return self._estimate(mode)
+        return estimate
+
+    def _polished(self, at: Estimate | None) -> Optimum | None:
+        """Climb; then look for the paths afresh, since better parameters may show better ones."""
+        optimum = at and self._climb(at)
+        if optimum and self.nonlinear:
+            for _ in range(4):
+                mode = self._paths(optimum.mode.snapshot)
+                if mode is None or mode.snapshot[ENERGY] > optimum.mode.snapshot[ENERGY] - 3:
+                    break
+                at = self._estimate(mode)
+                optimum = (at and self._climb(at)) or optimum
+        return optimum
+
+    def near(self, position: Array) -> list[Optimum]:
+        """The optimum reached from a position that the user chose, if there is one."""
+        trusted = bool(position[self.target.parameters :].any())
+        at = self._first(self.smoother.solved(position), trusted)
+        optimum = at and self._climb(at)
+        return [optimum] if optimum else []
+
+    def widely(self, thetas: Array) -> list[Optimum]:
+        """The distinct optima reached from some parameters, the one with most mass first."""
+        quiet = np.zeros(self.target.size - self.target.parameters)
+        starts = (self.smoother.solved(np.concatenate([theta, quiet])) for theta in thetas)
+        if self.smoother.noisy:
+            found = [self._polished(next(filter(None, map(self._first, starts)), None))]
+        else:
+            first, *others = starts
+            others = sorted(others, key=lambda start: start[ENERGY])[
+                : 400 // (40 + len(self.scale))
+            ]
+            chosen = [first, *others]
+            chosen += map(self._grown, chosen[: 2 * bool(self.target.stacks)])
+            found = [self._polished(self._moved(self.target.theta_of(s), s, None)) for s in chosen]
+        return self._distinct([optimum for optimum in found if optimum])
+
+    def _distinct(self, optima: list[Optimum]) -> list[Optimum]:
+        kept: list[Optimum] = []
+        for optimum in sorted(optima, key=lambda optimum: -optimum.log_mass):
+            theta = self.target.theta_of(optimum.mode.snapshot)
+            gaps = [
+                (theta - self.target.theta_of(o.mode.snapshot)) / o.quadratic.sds() for o in kept
+            ]
+            if all(np.abs(gap).max(initial=0) > 5 for gap in gaps):
+                kept.append(optimum)
+        return kept

@@ -1,0 +1,188 @@
+"""The most probable noise for given parameters, by Gauss-Newton, and the gains around it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.fitting.ensemble import newton_targets, smoothed_path
+from pymc_pathspace.numerics.fitting.riccati import Likelihood, Linearisation, linearise, riccati
+from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.symbolic.loop import run
+from pymc_pathspace.numerics.target import ENERGY, Steering, Target
+
+_BACKTRACKING = (1.0, 0.5, 0.2, 0.05, 0.01, 1e-3, 1e-4)
+
+
+class Mode(NamedTuple):
+    """A snapshot at the most probable noise, and the gains that hold the path there."""
+
+    snapshot: Array
+    steering: Steering
+
+
+def _positive(curvature: Array) -> Array:
+    """The absolute value of some symmetric matrices. Heavy tails make curvature negative."""
+    diagonal = np.diagonal(curvature, axis1=1, axis2=2)
+    if np.count_nonzero(curvature) == np.count_nonzero(diagonal):
+        return np.abs(curvature)
+    values, vectors = np.linalg.eigh((curvature + curvature.swapaxes(1, 2)) / 2)
+    return (vectors * np.abs(values)[:, None, :]) @ vectors.swapaxes(1, 2)
+
+
+def _probe_sizes(states: Array) -> Array:
+    """Equal for all nodes where possible, and never enough to make a positive state negative."""
+    size = 1e-6 * (np.abs(states).max() or 1.0)
+    return np.minimum(size, 1e-4 * states) if states.min() > 0 else np.full(len(states), size)
+
+
+class Smoother:
+    """Fits the paths of a target. Stacks without noise simply follow."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.noisy = [i for i, recursion in enumerate(target.recursions) if recursion.noises]
+        self._linear = {i: Linearisation.empty(target.recursions[i]) for i in self.noisy}
+        self._changes = {i: np.zeros_like(target.noises_of(target.snapshot)[i]) for i in self.noisy}
+        self._gains = {
+            i: np.zeros((target.recursions[i].rows, target.stacks[i].feedback.width))
+            for i in self.noisy
+        }
+        stacks = range(len(target.stacks))
+        working = target.prior._replace(gains=tuple(map(self._gains.get, stacks)))
+        horizons = [0 if i in self.noisy else None for i in stacks]
+        self._at_given = target.bind(target.prior, inputs=True, horizons=horizons)
+        self._steered = target.bind(working, snapshot=True)
+        self._free = target.bind(target.prior, snapshot=True)
+        #: The components on which the likelihood has been seen to depend.
+        self._observed: dict[int, Array] = {}
+
+    def _likelihoods(self, paths: list[Array]) -> dict[int, Likelihood] | None:
+        """The gradient at these paths, and the curvature node by node.
+
+        Moving one component at all nodes at once gives row sums of the Hessian: the diagonal if
+        each term of the likelihood involves one node, and a bound on it for an integral.
+        """
+        target = self.target
+        for i in self.noisy:
+            target.given[i][:] = paths[i]
+        if target.energy(self._at_given) == np.inf:
+            return None
+        gradients, found = [gradient.copy() for gradient in target.path_gradients], {}
+        for i in self.noisy:
+            given, changes = target.given[i], {}
+            for a in np.flatnonzero(self._observed.get(i, np.ones(given.shape[1]))):
+                sizes = _probe_sizes(paths[i][:, a])
+                given[:, a] += sizes
+                self._at_given()
+                given[:, a] = paths[i][:, a]
+                change = target.path_gradients[i] - gradients[i]
+                (rows,) = np.nonzero(change.any(axis=1))
+                changes[a] = rows, change[rows] / sizes[rows, None]
+            rows = np.unique(np.concatenate([[], *(r for r, _ in changes.values())])).astype(int)
+            curvature = np.zeros((len(rows), given.shape[1], given.shape[1]))
+            for a, (own, change) in changes.items():
+                curvature[np.searchsorted(rows, own), a] = change
+            if not (np.isfinite(curvature).all() and np.isfinite(gradients[i]).all()):
+                return None
+            if len(rows):
+                self._observed[i] = curvature.any(axis=(0, 1)) | gradients[i].any(axis=0)
+            found[i] = Likelihood(gradients[i], rows, _positive(curvature))
+        if len(self.noisy) > 1:
+            self._at_given()  # The probes also moved the blocks of any path that another drives.
+        return found
+
+    def _sweep(self, snapshot: Array) -> float:
+        """Fill the gains around a snapshot's paths. Returns the promised fall, or NaN."""
+        target = self.target
+        paths, noises = target.paths_of(snapshot), target.noises_of(snapshot)
+        data = self._likelihoods(paths)
+        if data is None:
+            return np.nan
+        fall = 0.0
+        for i in self.noisy:
+            recursion, linear = target.recursions[i], self._linear[i]
+            buffers = [paths[i], noises[i], *target.blocks[i], *linear]
+            run(linearise(recursion).address, recursion.segments, buffers)
+            fall += riccati(paths[i], noises[i], linear, data[i], self._gains[i], self._changes[i])
+        return fall
+
+    def _line_search(self, energy: float) -> float:
+        """Run with the changed gains, backing off until the energy is lower. Returns the share."""
+        taken = 0.0
+        for share in (*_BACKTRACKING, 0.0):
+            for i, change in self._changes.items():
+                self._gains[i][:, : change.shape[1]] += (share - taken) * change
+            taken = share
+            if self.target.energy(self._steered) < energy:
+                return share
+        return 0.0
+
+    def fit(self, theta: Array, near: Array, iterations: int = 30) -> Mode | None:
+        """The mode for these parameters, from the paths in a snapshot. None if none is found."""
+        target, energy = self.target, np.inf
+        target.position[:], target.theta[:] = 0.0, theta
+        if not self.noisy:
+            found = target.energy(self._free) < np.inf
+            return Mode(target.snapshot.copy(), target.prior) if found else None
+        for _ in range(iterations):
+            fall = self._sweep(near)
+            if not np.isfinite(fall):
+                return None
+            share = self._line_search(energy + 1e-6)
+            if target.snapshot[ENERGY] < np.inf:
+                near, last, energy = target.snapshot.copy(), energy, target.snapshot[ENERGY]
+            if not share or fall < 0.05 or (energy < np.inf and last - energy < 0.01):
+                break
+        return Mode(near, self._steering()) if np.isfinite(energy) else None
+
+    def _steering(self) -> Steering:
+        gains, log_determinant = list(self.target.prior.gains), 0.0
+        for i, own in self._gains.items():
+            gains[i] = own.copy()
+            log_determinant += np.log(own[:, self.target.stacks[i].feedback.diagonal_columns]).sum()
+        return Steering(tuple(gains), self.target.prior.dials, log_determinant)
+
+    def solved(self, position: Array) -> Array:
+        """The snapshot for a position whose noise is the model's own. It may not be finite."""
+        self.target.position[:] = position
+        self.target.snapshot[ENERGY] = self.target.energy(self._free)
+        return self.target.snapshot.copy()
+
+    def filtered(self, near: Array, rng: np.random.Generator) -> Array | None:
+        """A snapshot whose paths follow the data, as a start for `fit`, if there are data."""
+        target, result = self.target, near.copy()
+        target.theta[:] = target.theta_of(near)
+        # The start is a state that the likelihood can be asked about, even if the path overflows.
+        paths = [np.repeat(path[:1], len(path), axis=0) for path in target.paths_of(near)]
+        data = self._towards_data(paths)
+        if data is None or not any(len(own.rows) for own in data.values()):
+            return None
+        for i, own in data.items():
+            guess = smoothed_path(target.recursions[i], target.blocks[i], paths[i], own, rng)
+            target.paths_of(result)[i][:], target.noises_of(result)[i][:] = guess, 0.0
+        return result
+
+    def _towards_data(self, paths: list[Array]) -> dict[int, Likelihood] | None:
+        """Move the paths by Newton's method on the likelihood alone, and expand it there."""
+        target, data = self.target, self._likelihoods(paths)
+        for _ in range(10):
+            if data is None:
+                break
+            energy, steps = target.energy(self._at_given), {}
+            for i, own in data.items():
+                directions, best, _ = newton_targets(paths[i], own)
+                steps[i] = np.zeros_like(paths[i])
+                steps[i][own.rows] = np.einsum("kja,kj->ka", directions, best) - paths[i][own.rows]
+            for share in _BACKTRACKING:
+                for i, step in steps.items():
+                    target.given[i][:] = paths[i] + share * step
+                if (fall := energy - target.energy(self._at_given)) >= 0:
+                    break
+            if not fall > 0.05 * sum(len(own.rows) for own in data.values()):
+                break
+            for i in steps:
+                paths[i][:] = target.given[i]
+            data = self._likelihoods(paths)
+        return data

@@ -1,0 +1,77 @@
+"""Run several recursions on one grid as one, so that the reference sees how they are coupled."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.recursion import (
+    FIRST_BLOCK,
+    NOISE,
+    STATE,
+    Recursion,
+    Step,
+    number_kinds,
+)
+from pymc_pathspace.numerics.symbolic.expression import (
+    Slot,
+    Value,
+    apply,
+    read,
+    reads,
+    slots,
+    total,
+)
+
+
+class Member(NamedTuple):
+    """A recursion, and for each block that is an earlier member's path, that member's position."""
+
+    recursion: Recursion
+    drivers: Mapping[int, int]
+
+    @property
+    def own_blocks(self) -> list[int]:
+        """The blocks that remain inputs of the stack."""
+        return [b for b in range(len(self.recursion.blocks)) if b not in self.drivers]
+
+
+def _with_all_noise(step: Step, noises: int) -> Step:
+    """Noise that the residual does not mention is standard normal."""
+    mentioned = set(slots(step.residual))
+    rest = [x for x in reads(NOISE, noises) if x.tag not in mentioned]
+    return step._replace(residual=(*step.residual, *rest))
+
+
+def stack(members: Sequence[Member]) -> Recursion:
+    """The recursion whose states, noise and blocks are those of the members, in order."""
+    states = np.cumsum([0] + [member.recursion.states for member in members]).tolist()
+    noises = np.cumsum([0] + [member.recursion.noises for member in members]).tolist()
+    places = [(i, b) for i, member in enumerate(members) for b in member.own_blocks]
+
+    def combine(kinds: tuple[int, ...]) -> Step:
+        parts: list[Step] = []
+
+        def relocate(slot: Slot) -> Value | None:
+            i, block = len(parts), slot.buffer - FIRST_BLOCK
+            if slot.buffer in (STATE, NOISE):
+                return read(slot.buffer, (states, noises)[slot.buffer][i] + slot.column)
+            if (driver := members[i].drivers.get(block)) is None:
+                return read(FIRST_BLOCK + places.index((i, block)), slot.column, slot.lag)
+            if slot.lag:
+                return read(STATE, states[driver] + slot.column)
+            return apply("keep", parts[driver].state[slot.column])
+
+        for member, kind in zip(members, kinds, strict=True):
+            step = member.recursion.steps[kind]._replace(gaussian=(), coordinates=())
+            parts.append(_with_all_noise(step, member.recursion.noises).substitute(relocate))
+        return Step(
+            state=tuple(x for part in parts for x in part.state),
+            log_weight=total(part.log_weight for part in parts),
+            residual=tuple(x for part in parts for x in part.residual),
+            potential=total(part.potential for part in parts),
+        )
+
+    keys, kinds = number_kinds([member.recursion.kinds for member in members])
+    blocks = tuple(members[i].recursion.blocks[b] for i, b in places)
+    return Recursion(states[-1], noises[-1], tuple(map(combine, keys)), kinds, blocks)

@@ -1,0 +1,184 @@
+"""A model as the samplers see it: an energy, minus the log density, on a flat position.
+
+The position is the parameters theta, then the noise eta of each stack of paths. One compiled
+function serves every purpose; which loops and gains it is bound to decides what it computes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.binding import Bindable, Binding
+from pymc_pathspace.numerics.feedback import Feedback
+from pymc_pathspace.numerics.frame import Frame
+from pymc_pathspace.numerics.recursion import Array, Indices, idle
+from pymc_pathspace.numerics.symbolic.loop import run
+
+#: The leading entries of a snapshot.
+ENERGY, LOG_DENSITY, LOG_LIKELIHOOD = range(3)
+_SCALARS = ("energy", "log density", "log likelihood")
+
+type Shape = tuple[int, ...]
+
+
+class Stack(NamedTuple):
+    """Paths that run as one recursion, and the shapes of its arrays in the compiled function."""
+
+    feedback: Feedback
+    noise_shape: Shape
+    block_sizes: tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """What a compiled model takes. Its input and output keys are those used in `Target.bind`."""
+
+    parameters: dict[str, Shape]
+    stacks: tuple[Stack, ...]
+    #: The positions in theta of the parameters that act on the gains.
+    dials: Indices
+    differentiable: bool
+
+
+class Steering(NamedTuple):
+    """The gains of each stack, or None for its prior; and how theta turns the dials.
+
+    A dial reads ``radius tanh((theta - centre) / radius)``, so that far from where they were
+    fitted the gains stop changing. The rows of `dials` are the centre, the radius, and the slope
+    of the log Jacobian.
+    """
+
+    gains: tuple[Array | None, ...]
+    dials: Array
+    #: The log Jacobian from eta to xi with the dials at zero.
+    log_determinant: float = 0.0
+
+
+class Reference(NamedTuple):
+    """The whole change of variables. In its coordinates the posterior is close to N(0, I)."""
+
+    steering: Steering
+    frame: Frame
+
+    @property
+    def log_determinant(self) -> float:
+        """The constant part of its log Jacobian. The energy includes the rest."""
+        return self.steering.log_determinant + self.frame.log_determinant
+
+
+def _split(flat: Array, shapes: Sequence[Shape]) -> list[Array]:
+    ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
+    return [flat[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
+
+
+class Target:
+    """The arrays on which a compiled model works. Each evaluation overwrites them.
+
+    `snapshot` holds all that identifies a state of the chain, whatever the reference: three
+    scalars, each stack's noise xi and path, and theta. `fixed` holds the values of the variables
+    that other steps move, and `power` tempers the likelihood.
+    """
+
+    def __init__(self, function: Bindable, layout: Layout, fixed: dict[str, Any]) -> None:
+        self.function, self.layout, self.stacks, self.fixed = function, layout, layout.stacks, fixed
+        self.recursions = [stack.feedback.recursion for stack in self.stacks]
+        self._noise_shapes = [(r.rows, r.noises) for r in self.recursions]
+        self._path_shapes = [(r.rows, r.states) for r in self.recursions]
+        self.parameters = sum(int(np.prod(shape)) for shape in layout.parameters.values())
+        self.size = self.parameters + sum(r.rows * r.noises for r in self.recursions)
+        recorded = len(_SCALARS) + sum(r.rows * (r.noises + r.states) for r in self.recursions)
+        work = np.zeros(recorded + self.size)
+        self.snapshot, self.position = work[: recorded + self.parameters], work[recorded:]
+        self.theta = self.position[: self.parameters]
+        self.gradient = np.zeros(self.size)
+        self.power = np.ones(())
+        self.given = [np.zeros(shape) for shape in self._path_shapes]
+        self.path_gradients = [np.zeros(shape) for shape in self._path_shapes]
+        self.blocks = [[np.zeros(size) for size in stack.block_sizes] for stack in self.stacks]
+        self.dials = np.zeros(len(layout.dials))
+        self.prior = Steering((None,) * len(self.stacks), np.outer([0, 1, 0], self.dials + 1))
+
+    def theta_of(self, snapshot: Array) -> Array:
+        """The parameters in a snapshot."""
+        return snapshot[len(snapshot) - self.parameters :]
+
+    def named(self, theta: Array) -> dict[str, Array]:
+        """The parameters by name, as views."""
+        shapes = self.layout.parameters
+        return dict(zip(shapes, _split(theta, list(shapes.values())), strict=True))
+
+    def noises_of(self, snapshot: Array) -> list[Array]:
+        """Each stack's xi in a snapshot, as views."""
+        return _split(snapshot[len(_SCALARS) :], self._noise_shapes)
+
+    def paths_of(self, snapshot: Array) -> list[Array]:
+        """Each stack's states in a snapshot, as views."""
+        return _split(snapshot[len(_SCALARS) + self.size - self.parameters :], self._path_shapes)
+
+    def bind(
+        self,
+        steering: Steering,
+        *,
+        gradient: bool = False,
+        snapshot: bool = False,
+        inputs: bool = False,
+        horizons: Sequence[int | None] | None = None,
+    ) -> Binding:
+        """An evaluation at `position`, which always writes the energy.
+
+        It also writes what is asked for: the `gradient`, the rest of the `snapshot`, or the
+        recursions' `inputs` (`blocks`, `dials` and `path_gradients`). From its row in `horizons`
+        on, a stack's path is not solved for but copied from `given`.
+        """
+        shapes = [stack.noise_shape for stack in self.stacks]
+        reads: dict[Any, Any] = {("value", k): x for k, x in self.named(self.theta).items()}
+        reads |= {("value", name): x for name, x in self.fixed.items()}
+        reads |= {"power": self.power} | {("dial", i): row for i, row in enumerate(steering.dials)}
+        writes: dict[Any, Any] = {name: self.snapshot[i : i + 1] for i, name in enumerate(_SCALARS)}
+        writes["dials"] = self.dials
+        if gradient:
+            writes |= {("gradient", k): x for k, x in self.named(self.gradient).items()}
+        for i, (stack, gains) in enumerate(zip(self.stacks, steering.gains, strict=True)):
+            programs = stack.feedback.variant(gains).addresses()
+            programs[1] = programs[1] if gradient or inputs else idle().address
+            reads[i, "programs"] = programs
+            reads[i, "segments"] = stack.feedback.segments(horizons[i] if horizons else None)
+            reads[i, "noise"] = _split(self.position[self.parameters :], shapes)[i]
+            reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel()
+            reads[i, "given"] = self.given[i].ravel()
+            if gradient:
+                writes[i, "noise gradient"] = _split(self.gradient[self.parameters :], shapes)[i]
+            if snapshot:
+                writes[i, "noise"] = self.noises_of(self.snapshot)[i]
+                writes[i, "path"] = self.paths_of(self.snapshot)[i]
+            if inputs:
+                writes[i, "path gradient"] = self.path_gradients[i]
+                writes |= {(i, "block", b): x for b, x in enumerate(self.blocks[i])}
+        return self.function.bind(reads, writes)
+
+    def energy(self, binding: Binding) -> float:
+        """Evaluate at `position`. A failure, or an energy that is not finite, gives infinity."""
+        energy = self.snapshot[ENERGY] if binding() else np.inf
+        return float(energy) if np.isfinite(energy) else np.inf
+
+    def position_of(self, snapshot: Array, steering: Steering) -> Array:
+        """The position at which these gains give the snapshot's path."""
+        theta, (centre, radius, _) = self.theta_of(snapshot), steering.dials
+        dials = radius * np.tanh((theta[self.layout.dials] - centre) / radius)
+        parts = [theta]
+        for stack, gains, path, xi in zip(
+            self.stacks,
+            steering.gains,
+            self.paths_of(snapshot),
+            self.noises_of(snapshot),
+            strict=True,
+        ):
+            feedback, eta = stack.feedback, xi.copy()
+            if gains is not None and xi.size:
+                unread = [eta] * len(stack.block_sizes)
+                buffers = [path, xi, *unread, gains, eta, *[dials] * bool(feedback.dials), eta]
+                run(feedback.inverse().address, feedback.segments(), buffers)
+            parts.append(eta.ravel())
+        return np.concatenate(parts)

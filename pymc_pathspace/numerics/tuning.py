@@ -1,0 +1,82 @@
+"""Tune a kernel from its own draws. Nothing here is timed, so a seed fixes the result."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pymc_pathspace.numerics.recursion import Array, Indices
+from pymc_pathspace.numerics.target import LOG_LIKELIHOOD, Target
+
+QUARTER_TURN = math.pi / 2
+#: Transitions are repeated until the correlation between stored draws is about this.
+_CORRELATION = 0.3
+
+
+@dataclass
+class AngleTuner:
+    """Robbins-Monro on the logarithm of the angle, averaged over its later iterates."""
+
+    goal: float
+    angle: float = 0.5
+    history: list[float] = field(default_factory=list)
+
+    def update(self, acceptance: float) -> None:
+        """Learn from one acceptance probability."""
+        gain = 1.0 / (1 + len(self.history) / 4) ** 0.7
+        self.angle = min(self.angle * math.exp(gain * (acceptance - self.goal)), 1.2 * QUARTER_TURN)
+        self.history.append(math.log(self.angle))
+
+    def settle(self) -> None:
+        """Take the average, and adapt quickly again from there."""
+        if self.history:
+            self.angle = math.exp(np.mean(self.history[len(self.history) // 3 :]))
+        self.history = []
+
+
+def watched(target: Target) -> Indices:
+    """The entries of a snapshot whose mixing is tuned for: parameters, and states along the paths."""
+    serial = np.arange(len(target.snapshot))
+
+    def spread(entries: Indices, count: int) -> Indices:
+        return entries[np.linspace(0, len(entries) - 1, min(count, len(entries))).astype(int)]
+
+    paths = [spread(spread(path, 12).ravel(), 36) for path in target.paths_of(serial)]
+    return np.concatenate([[LOG_LIKELIHOOD], spread(target.theta_of(serial), 48), *paths])
+
+
+def correlations(series: Array, variances: Array | None = None) -> tuple[float, float]:
+    """The largest lag-one correlation among some series, and among their squared deviations.
+
+    The largest of many noisy estimates is too large, so a standard error is taken off.
+    """
+    deviations = series - series.mean(axis=0)
+    own = deviations.var(axis=0)
+    moving = (own if variances is None else variances) > 1e-20 * np.mean(series**2, axis=0)
+    if not moving.any():
+        return 1.0, 1.0
+
+    def worst(x: Array, variance: Array) -> float:
+        rho = 1 - np.min(np.mean(np.diff(x, axis=0) ** 2, axis=0) / (2 * variance + 1e-300))
+        return float(rho - 1.5 * math.sqrt(max(1 - rho**2, 0) / len(x)) * (1 - max(rho, 0)))
+
+    squares = deviations[:, moving] ** 2
+    first = worst(deviations[:, moving], (own if variances is None else variances)[moving])
+    return first, worst(squares, squares.var(axis=0))
+
+
+def next_length(length: float, correlation: float, acceptance: float) -> float:
+    """The trajectory's angle that turns the slowest direction through about a quarter turn.
+
+    Longer ones overshoot: they raise the bulk ESS and lower the tail ESS.
+    """
+    cosine = np.clip(1 - (1 - correlation) / max(acceptance, 0.3), -1.0, 0.99)
+    return float(np.clip(length * np.clip(1.4 / math.acos(cosine), 0.7, 2.0), QUARTER_TURN, 10.0))
+
+
+def next_iterations(iterations: int, correlation: float, most: float) -> int:
+    """The transitions for each stored draw, given the correlation with the present number."""
+    factor = math.log(_CORRELATION) / math.log(min(max(correlation, 0.05), 0.85))
+    return max(1, int(min(iterations * factor + 0.6, most)))

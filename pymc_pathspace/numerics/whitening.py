@@ -1,0 +1,62 @@
+"""The inverse of a recursion: from a path to its noise and its density."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_pathspace.numerics.recursion import (
+    FIRST_BLOCK,
+    NEXT,
+    NOISE,
+    STATE,
+    Block,
+    Recursion,
+    Step,
+)
+from pymc_pathspace.numerics.symbolic.calculus import jacobian
+from pymc_pathspace.numerics.symbolic.expression import (
+    Slot,
+    Value,
+    apply,
+    read,
+    reads,
+    total,
+    values,
+    with_buffer,
+)
+from pymc_pathspace.numerics.symbolic.loop import Access
+from pymc_pathspace.numerics.transition import Triangular, times
+
+
+def whitening(recursion: Recursion) -> Recursion:
+    """A noise-free recursion whose states are the noise of a path, given as one more block.
+
+    Its log weight is the density of the path with respect to Lebesgue measure on the components
+    that noise enters, pins included. Noise that the path does not determine is zero.
+    """
+    path = FIRST_BLOCK + len(recursion.blocks)
+    noise, zero = list(reads(NOISE, recursion.noises)), np.zeros(recursion.noises)
+
+    def from_path(slot: Slot) -> Value | None:
+        lags = {STATE: 1, NEXT: 0}
+        return read(path, slot.column, lags[slot.buffer]) if slot.buffer in lags else None
+
+    def invert(step: Step) -> Step:
+        factor = Triangular.of(jacobian(step.gaussian, noise))
+        standardised = factor.solve(
+            values(step.coordinates) - with_buffer(step.gaussian, NOISE, zero)
+        )
+        found = times(factor.basis.T, standardised)
+        slopes = jacobian(step.coordinates, list(reads(NEXT, recursion.states)))
+        stretch = total(apply("log", total(row)) for row in slopes)
+        (weight,) = with_buffer([step.log_weight], NOISE, found)
+        density = factor.log_density(standardised) + stretch + weight
+        return Step(tuple(found), density).substitute(from_path)
+
+    return replace(
+        recursion,
+        states=recursion.noises,
+        noises=0,
+        steps=tuple(map(invert, recursion.steps)),
+        blocks=(*recursion.blocks, Block(recursion.states, Access.ROW, constant=False)),
+    )

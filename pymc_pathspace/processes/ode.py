@@ -1,0 +1,85 @@
+"""Ordinary differential equations, with or without model error."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import numpy as np
+from pytensor.tensor import TensorVariable
+
+from pymc_pathspace.numerics.recursion import STATE
+from pymc_pathspace.numerics.schemes import DETERMINISTIC_SCHEMES
+from pymc_pathspace.numerics.symbolic.expression import Values, reads, values
+from pymc_pathspace.numerics.transition import Transition
+from pymc_pathspace.processes.arguments import Arguments, as_argument
+from pymc_pathspace.processes.assembly import Dynamics
+from pymc_pathspace.processes.diffusion import check_drift, check_scheme
+from pymc_pathspace.processes.pins import Pins
+from pymc_pathspace.processes.process import Axes, Declared, Process
+
+
+class ODE(Process):
+    """``dx/dt = drift(x, t) + v(t)``, with v the model error.
+
+    Parameters
+    ----------
+    drift : callable
+        A PyTensor function of one state and a time. It may close over model variables.
+    start : tensor_like or distribution
+        The state at the first node. Its shape is the shape of a state.
+    forcing : Process, optional
+        The law of v, which becomes the path ``<name>_forcing`` and is linear between the nodes.
+        A scalar process is copied, independently, to each component. For white model error, use
+        `Diffusion`.
+    scheme : {"rk4", "euler"}
+        The classical Runge-Kutta method, of order 4, or Euler's, of order 1.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     start = pm.Normal.dist([1.5, -1.5, 25], 1)
+    ...     error = ps.OrnsteinUhlenbeck(rate=2, sigma=10)
+    ...     x = ps.ODE(ps.lorenz63(), start, forcing=error).prior("x", grid)
+    """
+
+    _chaotic = True
+    _forcing_path: TensorVariable | None = None
+
+    def __init__(
+        self,
+        drift: Callable[..., Any],
+        start: Any,
+        forcing: Process | None = None,
+        scheme: str = "rk4",
+    ) -> None:
+        if not isinstance(forcing, Process | None):
+            raise TypeError(
+                "forcing must be a process, such as OrnsteinUhlenbeck(rate, sigma). A known "
+                "function of time, or a path read by grid.at(v, t), belongs in the drift."
+            )
+        self.drift, self.start = check_drift(drift), as_argument(start, "start")
+        self.forcing = copy(forcing)
+        self.scheme = check_scheme(scheme, DETERMINISTIC_SCHEMES)
+
+    def _shaping_arguments(self) -> list[TensorVariable | None]:
+        return [self.start]
+
+    def _declare(self, name: str, axes: Axes, through: tuple[Any, ...] | None = None) -> Declared:
+        if self.forcing is not None:
+            self._forcing_path = self.forcing._declare(f"{name}_forcing", axes).path
+        return super()._declare(name, axes, through)
+
+    def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
+        drift, inputs = arguments.drift(self.drift), arguments.inputs
+
+        def slope(x: Values, fraction: float) -> Values:
+            if self._forcing_path is None:
+                return drift(x, fraction)
+            return drift(x, fraction) + inputs.along(self._forcing_path, fraction).ravel()
+
+        def no_noise(x: Values, fraction: float) -> Values:
+            return values(np.zeros((len(x), 0)))
+
+        scheme = DETERMINISTIC_SCHEMES[self.scheme]
+        step = scheme.step(slope, no_noise, reads(STATE, arguments.size), inputs.width)
+        return Dynamics(Transition.of(start), step)

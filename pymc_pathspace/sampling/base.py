@@ -1,0 +1,267 @@
+"""A chain as a PyMC step method."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from pymc import modelcontext
+from pymc.blocking import PointType, StatsType
+from pymc.exceptions import SamplingError
+from pymc.stats.convergence import SamplerWarning, WarningType
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.step_methods.state import dataclass_state
+from pymc.util import get_random_generator
+from rich.progress import TextColumn
+from rich.table import Column
+
+from pymc_pathspace.graph.posterior import Posterior
+from pymc_pathspace.graph.priors import Priors
+from pymc_pathspace.numerics.chain import Chain, Method, NoStartError, Progress
+from pymc_pathspace.numerics.kernel import Outcome
+from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
+from pymc_pathspace.sampling.variables import explain_start, value_variables
+
+_log = logging.getLogger("pymc")
+
+
+@dataclass_state
+class PathStepState(StepMethodState):
+    """What PyMC stores in order to continue a chain."""
+
+    tune: bool
+    tuning_draws: int
+    progress: Progress | None = field(default=None)
+
+
+class PathStep(BlockedStep):
+    """What `PCN`, `SPDELangevin` and `PathHMC` share.
+
+    Parameters
+    ----------
+    vars : list of variables, optional
+        What to move, as the model shows it. A path brings its own start, hidden states and
+        forcing. By default, every continuous variable.
+    reference : {"fitted", "prior"}
+        The Gaussian that proposals preserve. "fitted" approximates the posterior and is learnt
+        in tuning. "prior" gives the textbook algorithm.
+    step_size : float, optional
+        The angle of a step, up to pi / 2. By default it is tuned.
+    target_accept : float, optional
+        The acceptance rate that tuning aims for.
+    iterations : int, optional
+        Transitions for each stored draw. By default, enough to make draws nearly independent.
+    model : Model, optional
+        By default, the one on the context stack.
+    """
+
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+        "acceptance_rate": (np.float64, []),
+        "step_size": (np.float64, []),
+        "lp": (np.float64, []),
+        "log_likelihood_total": (np.float64, []),
+        "n_steps": (np.int64, []),
+        "n_nonfinite": (np.int64, []),
+        "diverging": (bool, []),
+        "warning": (SamplerWarning, None),
+    }
+    default_tune_steps = 300
+    _state_class = PathStepState
+    _method: ClassVar[Method]
+
+    def __new__(cls, vars: Any = None, *args: Any, **kwargs: Any) -> Any:
+        model = modelcontext(kwargs.get("model"))
+        return super().__new__(cls, value_variables(vars, model), *args, **kwargs)
+
+    def __init__(
+        self,
+        vars: Any = None,
+        reference: Literal["fitted", "prior"] = "fitted",
+        *,
+        step_size: float | None = None,
+        target_accept: float | None = None,
+        iterations: int | None = None,
+        model: Any = None,
+        initial_point: PointType | None = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        rng: Any = None,
+        blocked: bool = True,
+    ) -> None:
+        self.method = _chosen(self._method, reference, step_size, target_accept, iterations)
+        self.model = modelcontext(model)
+        self.vars = value_variables(vars, self.model)
+        self.rng = get_random_generator(rng)
+        self.tune, self.tuning_draws = True, self.default_tune_steps
+        self._mode = (compile_kwargs or {}).get("mode")
+        self._forget_chain()
+        self._build(initial_point or self.model.initial_point(0))
+
+    def _build(self, point: PointType) -> None:
+        self.posterior = Posterior(self.model, self.vars, point, self._mode)
+        if not self.posterior.layout.differentiable:
+            if self.method.kicks:
+                raise ValueError(
+                    f"{type(self).__name__} needs the gradient of the model, and part of this one "
+                    "has none. Use ps.PCN(), which does not."
+                )
+            self.default_tune_steps = 1000
+            _log.info("The model has no gradient, so PCN keeps the prior as the paths' reference.")
+        self.priors = Priors(self.model, self.posterior)
+        self.posterior.compile()
+
+    def _forget_chain(self) -> None:
+        self.chain: Chain | None = None
+        self._stored: Progress | None = None
+        self._advised: set[str] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"chain": None, "_stored": self.progress, "_views": None}
+
+    @property
+    def progress(self) -> Progress | None:
+        """What the present chain has learnt, once it has started."""
+        return self.chain.progress if self.chain else self._stored
+
+    @progress.setter
+    def progress(self, progress: Progress | None) -> None:
+        self.chain, self._stored = None, progress
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        """Forget the last chain. PyMC reuses one step for all chains when it has one core."""
+        super().setup_chain(rng, tune, draws)
+        self.tune, self.tuning_draws = tune > 0, tune
+        self._forget_chain()
+
+    def _start(self, point: PointType) -> Chain:
+        if any(np.shape(point[k]) != s for k, s in self.posterior.layout.parameters.items()):
+            self._build(point)
+        posterior, target = self.posterior, self.posterior.target(point)
+        if self._stored is not None:
+            chain = Chain(target, self.priors.for_chain(target, point), self.method, self.rng)
+            chain.restore(self._stored)
+            return chain
+        # Drawing normals is a large part of the work, and this generator is the fastest.
+        self.rng = np.random.Generator(np.random.SFC64(self.rng.integers(2**63, size=4)))
+        chain = Chain(target, self.priors.for_chain(target, point), self.method, self.rng)
+        position = posterior.position(point)
+        try:
+            if not np.isfinite(position).all():
+                raise NoStartError
+            chain.start(None if np.array_equal(position, self.priors.default()) else position)
+        except NoStartError:
+            self._raise_interrupt()
+            raise SamplingError(explain_start(self.model, point)) from posterior.function.error
+        return chain
+
+    def _raise_interrupt(self) -> None:
+        if isinstance(error := self.posterior.function.error, KeyboardInterrupt):
+            self.posterior.function.error = None
+            raise error
+
+    def _follow(self, chain: Chain, point: PointType) -> bool:
+        """Take over whatever another step changed. False if the point has no density."""
+        fixed = chain.target.fixed
+        if all(np.array_equal(point[k], x) for k, x in (fixed | self._views).items()):
+            return True
+        for name, value in fixed.items():
+            value[...] = point[name]
+        return chain.jump(self.posterior.position(point))
+
+    def step(self, point: PointType) -> tuple[PointType, StatsType]:
+        """Make one stored draw."""
+        chain, valid = self.chain, True
+        if chain is None:
+            restored = self._stored is not None
+            chain = self.chain = self._start(point)
+            self._look_at(chain)
+            valid = not restored or self._follow(chain, point)
+        else:
+            valid = self._follow(chain, point)
+        if not valid:
+            return point, [self._stats(chain, Outcome(0.0, 1, 0, 1))]
+        outcome = chain.tune(self.tuning_draws) if self.tune else chain.draw()
+        self._raise_interrupt()
+        if chain.snapshot is not self._viewed:
+            self._look_at(chain)
+        moved = {
+            name: view.astype(point[name].dtype, order="C") for name, view in self._views.items()
+        }
+        return point | moved, [self._stats(chain, outcome)]
+
+    def _look_at(self, chain: Chain) -> None:
+        self._viewed = chain.snapshot
+        self._views = self.posterior.values(chain.target, chain.snapshot)
+
+    def _stats(self, chain: Chain, outcome: Outcome) -> dict[str, Any]:
+        return {
+            "acceptance_rate": outcome.acceptance,
+            "step_size": chain.angle,
+            "lp": chain.snapshot[LOG_DENSITY],
+            "log_likelihood_total": chain.snapshot[LOG_LIKELIHOOD],
+            "n_steps": outcome.evaluations,
+            "n_nonfinite": outcome.nonfinite,
+            "diverging": self.method.trajectories and outcome.divergences > 0,
+            "warning": None if self.tune else self._advice(chain, outcome),
+        }
+
+    def _advice(self, chain: Chain, outcome: Outcome) -> SamplerWarning | None:
+        """What only the step can know, once for each chain."""
+        if chain.progress.modes > 1 and "modes" not in self._advised:
+            self._advised.add("modes")
+            message = (
+                f"The posterior has at least {chain.progress.modes} modes with appreciable mass, "
+                "and a chain stays in one. Use ps.sample_tempered to weigh them."
+            )
+        elif outcome.nonfinite and self.posterior.function.error and "error" not in self._advised:
+            self._advised.add("error")
+            message = (
+                f"The model raised {self.posterior.function.error!r}. Such proposals are rejected."
+            )
+        else:
+            return None
+        return SamplerWarning(WarningType.BAD_PARAMS, message, "warn")
+
+    @staticmethod
+    def _progressbar_config(n_chains: int = 1) -> tuple[list[Any], dict[str, list[float]]]:
+        shown = {"path_acceptance": "Accept", "path_angle": "Angle", "path_steps": "Evals"}
+        columns = [
+            TextColumn(f"{{task.fields[{name}]:.3g}}", table_column=Column(title, ratio=1))
+            for name, title in shown.items()
+        ]
+        return columns, {name: [0.0] * n_chains for name in shown}
+
+    @staticmethod
+    def _make_progressbar_update_functions() -> tuple[Any]:
+        def update(stats: dict[str, Any]) -> dict[str, Any]:
+            return {
+                "path_acceptance": stats["acceptance_rate"],
+                "path_angle": stats["step_size"],
+                "path_steps": stats["n_steps"],
+            }
+
+        return (update,)
+
+
+def _chosen(
+    method: Method,
+    reference: str,
+    angle: float | None,
+    accept: float | None,
+    iterations: int | None,
+) -> Method:
+    if reference not in ("fitted", "prior"):
+        raise ValueError(f"reference must be 'fitted' or 'prior', not {reference!r}.")
+    if angle is not None and not 0 < angle <= np.pi / 2:
+        raise ValueError(f"step_size is an angle above 0 and up to pi / 2, not {angle}.")
+    if accept is not None and not 0 < accept < 1:
+        raise ValueError(f"target_accept must lie between 0 and 1, not {accept}.")
+    if iterations is not None and not (iterations >= 1 and iterations == int(iterations)):
+        raise ValueError(f"iterations must be a positive whole number, not {iterations}.")
+    return method._replace(
+        fitted=reference == "fitted",
+        acceptance=accept or method.acceptance,
+        angle=angle and float(angle),
+        iterations=iterations and int(iterations),
+    )

@@ -1,0 +1,49 @@
+"""The three step methods. They differ only in how a proposal is made."""
+
+from pymc_pathspace.numerics.chain import Method
+from pymc_pathspace.sampling.base import PathStep
+
+
+class PCN(PathStep):
+    """Preconditioned Crank-Nicolson: ``w' = cos(angle) w + sin(angle) N(0, I)``.
+
+    Proposals preserve the reference, so the acceptance rate does not fall as the grid is refined.
+    No gradient is needed. Without one, the reference is the prior on the paths, and is learnt
+    from the tuning draws on the other variables. The arguments are those of `PathStep`.
+
+    References
+    ----------
+    Cotter, Roberts, Stuart and White (2013). MCMC methods for functions.
+    """
+
+    name = "pcn"
+    _method = Method(kicks=False, trajectories=False, fitted=True, acceptance=0.3)
+
+
+class SPDELangevin(PathStep):
+    """A Crank-Nicolson step of the preconditioned Langevin SPDE, with a Metropolis test.
+
+    The equation is ``dw = -(w + grad Phi(w)) dtau + sqrt(2) dW`` in the coordinates of the
+    reference, and its time step is ``2 tan(angle / 2)**2``. The arguments are those of `PathStep`.
+
+    References
+    ----------
+    Beskos, Roberts, Stuart and Voss (2008). MCMC methods for diffusion bridges.
+    """
+
+    name = "spde_langevin"
+    _method = Method(kicks=True, trajectories=False, fitted=True, acceptance=0.6)
+
+
+class PathHMC(PathStep):
+    """Hilbert-space HMC, the default: exact rotations for the reference, kicks for the rest.
+
+    The length of a trajectory is tuned and jittered. The arguments are those of `PathStep`.
+
+    References
+    ----------
+    Beskos, Pinski, Sanz-Serna and Stuart (2011). Hybrid Monte Carlo on Hilbert spaces.
+    """
+
+    name = "path_hmc"
+    _method = Method(kicks=True, trajectories=True, fitted=True, acceptance=0.8)
