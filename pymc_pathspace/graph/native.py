@@ -136,6 +136,7 @@ class _Writer:
 
     def __init__(self, graph: Any) -> None:
         self.scope: dict[str, Any] = {
+            "__name__": __name__,  # numba imports this module to load a cached function
             "np": np,
             "carray": numba.carray,
             "pointer": pointer,

@@ -177,7 +177,7 @@ class Adjoint(_Sweep):
 
 
 def _jit(source: str, name: str) -> tuple[Callable[..., Any], str]:
-    scope = {"np": np, "run_loop": run_loop, "symbol_address": symbol_address}
+    scope = {"__name__": __name__, "np": np, "run_loop": run_loop, "symbol_address": symbol_address}
     function = numba_njit(compile_numba_function_src(source, name, scope))
     return function, sha256(source.encode()).hexdigest()
 

@@ -60,6 +60,12 @@ class Outcome(NamedTuple):
 
 
 @compiled
+def _is_finite(x: float) -> bool:
+    # numba writes math.isfinite as a test of x - x, which reordering folds to zero.
+    return abs(x) < math.inf
+
+
+@compiled
 def _evaluate(frame: Frame, model: Model, state: State, table: int, gradient: bool) -> float:
     place(frame, state.w, model.position)
     if not invoke(model.address, (table,)):
@@ -89,7 +95,7 @@ def integrate(
         _rotate(state.w, velocity, angle)
         table = model.full_table if step == steps else model.brief_table
         energy = _evaluate(frame, model, state, table, kicks)
-        if not math.isfinite(energy):
+        if not _is_finite(energy):
             return np.nan, step
         if kicks:
             add_multiple(velocity, kick, state.force)
@@ -121,7 +127,7 @@ def _transitions(
         energy, taken = integrate(frame, model, trial, velocity, angle, steps, move.kicks)
         error = energy + 0.5 * inner(velocity, velocity) - before
         evaluations += taken
-        if not math.isfinite(error):
+        if not _is_finite(error):
             nonfinite += 1
             continue
         divergences += error > DIVERGENCE
