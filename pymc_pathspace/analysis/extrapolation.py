@@ -7,6 +7,11 @@ from scipy.special import chdtri, softmax
 
 # Faster convergence than this earns no credit: it cannot be told from two grids agreeing by luck.
 _CREDIBLE_ORDERS = np.geomspace(0.25, 2.5, 301)
+# Moments mostly converge at order 1, and sometimes at 1/2 or 2. Where noise hides the order, a flat
+# prior would let the slowest ones, which no scheme has, set the error.
+_ORDER_LOG_PRIOR = -0.5 * (np.log(_CREDIBLE_ORDERS) / np.log(2)) ** 2
+# Coarser levels bend the law by more than their weight is worth.
+_MAX_LEVELS = 4
 _REPORTED_ORDERS = np.geomspace(0.1, 6, 601)
 # A power law is rejected if its misfit would be this rare.
 _SIGNIFICANCE = 0.01
@@ -29,7 +34,7 @@ class Extrapolation(NamedTuple):
 def extrapolate(n: np.ndarray, values: np.ndarray, errors: np.ndarray) -> Extrapolation:
     """Fit ``value = limit + c n^-order`` to independent estimates on ever finer grids.
 
-    Coarse levels that do not follow the law are dropped. If even the finest three do not, the
+    The finest four levels are used, or three if those do not follow the law. Failing that, the
     finest value stands for the limit, and its error is the larger of the last two changes.
     """
     if len(n) < 3 or not np.isfinite(values + errors).all():
@@ -39,10 +44,10 @@ def extrapolate(n: np.ndarray, values: np.ndarray, errors: np.ndarray) -> Extrap
     errors = np.maximum(
         errors, max(1e-3 * np.abs(np.diff(values)).min(), 1e-6 * errors.max(), 1e-100)
     )
-    for first in range(len(n) - 2):
+    for first in range(max(len(n) - _MAX_LEVELS, 0), len(n) - 2):
         fit = _fit(n[first:], values[first:], errors[first:], _CREDIBLE_ORDERS)
         if fit.misfit.min() < chdtri(len(n) - first - 2, _SIGNIFICANCE):
-            weights = softmax(-fit.misfit / 2)
+            weights = softmax(_ORDER_LOG_PRIOR - fit.misfit / 2)
             limit, limit_error = _average(weights, fit.limit, fit.limit_variance)
             bias, bias_error = values - limit, np.hypot(errors, limit_error)
             bias[first:], bias_error[first:] = _average(weights, fit.bias, fit.bias_variance)

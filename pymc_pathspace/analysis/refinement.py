@@ -25,6 +25,8 @@ FINE, REFINE, UNRESOLVED = "fine enough", "refine further", "unresolved"
 # A shift of a quarter of an sd lowers a 95% interval's coverage to 94.3%.
 _TOLERANCE = 0.25
 _PATH_TIMES = 5
+# With fewer effective draws the Monte Carlo error is itself too uncertain to pass a grid.
+_MIN_ESS = 100
 # After these, Monte Carlo errors mean nothing.
 _FATAL_FINDINGS = {"stuck", "modes", "roughness"}
 
@@ -201,6 +203,7 @@ def refinement_study(
 def _table(n: np.ndarray, values: np.ndarray, errors: np.ndarray, tolerance: float) -> pd.DataFrame:
     """Tabulate one quantity from the rows (means, sds) of its values and errors."""
     mean, sd = (extrapolate(n, *row) for row in zip(values, errors, strict=True))
+    trusted = errors[0] <= values[1] / np.sqrt(_MIN_ESS)
     columns = {
         "mean": values[0],
         "sd": values[1],
@@ -215,15 +218,17 @@ def _table(n: np.ndarray, values: np.ndarray, errors: np.ndarray, tolerance: flo
         "sd_extrapolated": sd.limit,
         "sd_bias": sd.bias,
         "sd_bias_error": sd.bias_error,
-        "verdict": _verdicts(mean, sd, tolerance * values[1, -1]),
+        "verdict": _verdicts(mean, sd, tolerance * values[1, -1], trusted),
     }
     return pd.DataFrame(columns, pd.Index(n, name="n"))
 
 
-def _verdicts(mean: Extrapolation, sd: Extrapolation, allowance: float) -> np.ndarray:
+def _verdicts(
+    mean: Extrapolation, sd: Extrapolation, allowance: float, trusted: np.ndarray
+) -> np.ndarray:
     excess = np.abs([mean.bias, sd.bias]) - [[allowance], [allowance / 2]]
     margin = 2 * np.array([mean.bias_error, sd.bias_error])
-    inside = (excess < -margin).all(axis=0)
+    inside = trusted & (excess < -margin).all(axis=0)
     # A coarse grid may be right by luck, so all the finer ones must be right as well.
     fine = np.logical_and.accumulate(inside[::-1])[::-1]
     return np.select([fine, (excess > margin).any(axis=0)], [FINE, REFINE], UNRESOLVED)
