@@ -226,9 +226,9 @@ class Chain:
     def tune(self, total: int) -> Outcome:
         """Make one of `total` tuning draws, and learn from it."""
         progress, outcome = self.progress, self.draw()
-        # An unstable step biases tail estimates well before it lowers the acceptance rate.
-        unstable = self.method.trajectories and outcome.divergences
-        progress.tuner.update(-1.0 if unstable else outcome.acceptance)
+        progress.tuner.update(
+            outcome.acceptance - 3 * self.method.trajectories * outcome.divergences
+        )
         progress.thetas.append(self.target.theta_of(self.snapshot).copy())
         progress.series.append(self.snapshot[self._watched])
         progress.outcomes.append(outcome)

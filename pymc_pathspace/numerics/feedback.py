@@ -65,7 +65,7 @@ class Feedback:
         row, *slopes = reads(self._gains, self.width * (1 + dials)).reshape(1 + dials, -1)
         if dials:
             change = times(np.transpose(slopes), reads(self._gains + 2, dials))
-            growth = values([apply("exp", x) for x in change[self.diagonal_columns]])
+            growth = values([apply("small_exp", x) for x in change[self.diagonal_columns]])
             diagonal, row = row[self.diagonal_columns] * growth, row + change
             row[self.diagonal_columns] = diagonal
         centre, scale = row[:m], values(np.zeros((m, m)))
@@ -82,7 +82,7 @@ class Feedback:
             [dot([1.0, *row], [a, *inputs]) for a, row in zip(centre, matrix, strict=True)]
         )
 
-    def _variant(self, noise: Callable[[Step], Values], gains: int) -> Recursion:
+    def _variant(self, noise: Callable[[Step], Values], gains: Block) -> Recursion:
         def steer(step: Step) -> Step:
             xi = values([apply("keep", x) for x in noise(step)])
             *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
@@ -90,7 +90,7 @@ class Feedback:
 
         recursion = self.recursion
         given = Step(tuple(reads(self._gains + 1, recursion.states)))
-        blocks = [Block(gains, Access.ROW), Block(recursion.states, Access.ROW)]
+        blocks = [gains, Block(recursion.states, Access.ROW)]
         blocks += [Block(self.dials, constant=False)] * bool(self.dials)
         steps = (*map(steer, recursion.steps), given)
         return replace(recursion, steps=steps, blocks=(*recursion.blocks, *blocks))
@@ -98,24 +98,26 @@ class Feedback:
     @cached_property
     def plain(self) -> Recursion:
         """Xi = eta: the prior as the reference."""
-        return self._variant(lambda step: reads(NOISE, self.recursion.noises), 0)
+        return self._variant(lambda step: reads(NOISE, self.recursion.noises), Block(0))
 
     @cached_property
     def fixed(self) -> Recursion:
-        """Gains that ignore the dials."""
-        return self._variant(lambda step: self._steered(step, 0), self.width)
+        """Gains by rows, as the smoother writes them, that ignore the dials."""
+        return self._variant(lambda step: self._steered(step, 0), Block(self.width, Access.ROW))
 
     @cached_property
     def dialled(self) -> Recursion:
-        """Gains that follow the dials."""
+        """Gains in Fortran order, that follow the dials."""
         width = self.width * (1 + self.dials)
-        return self._variant(lambda step: self._steered(step, self.dials), width)
+        return self._variant(
+            lambda step: self._steered(step, self.dials), Block(width, Access.COLUMNS)
+        )
 
     def variant(self, gains: Any) -> Recursion:
         """The variant that takes this array of gains. None is the prior."""
         if gains is None or not self.width:
             return self.plain
-        return self.fixed if gains.shape[1] == self.width else self.dialled
+        return self.fixed if gains.flags.c_contiguous else self.dialled
 
     def segments(self, horizon: int | None = None) -> Indices:
         """The segments, copying the given path from the row `horizon` on."""

@@ -15,10 +15,14 @@ import numpy as np
 
 from pymc_pathspace.numerics.binding import compiled, invoke
 from pymc_pathspace.numerics.frame import Frame, add_multiple, copy, inner, place, pull_back
+from pymc_pathspace.numerics.normals import Bits, fill_normal, uniform
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 
-#: An energy error above this is a divergence, as in NUTS.
+#: A share of the trajectories take shorter steps, which get into stiff tails and out again.
+_SHORT, _SHORT_SHARE = 0.4, 0.1
+#: A trajectory ends at this energy error. If its steps were the short ones, it is a divergence:
+#: it met a region that the chain has no means to explore.
 DIVERGENCE = 1000.0
 MAX_STEPS = 256
 
@@ -87,57 +91,58 @@ def _rotate(w: Array, velocity: Array, angle: float) -> None:
 def integrate(
     frame: Frame, model: Model, state: State, velocity: Array, angle: float, steps: int, kicks: bool
 ) -> tuple[float, int]:
-    """Move the state and the velocity in place. Returns the final energy and the steps taken."""
-    kick, energy = -math.tan(angle / 2), np.nan
+    """Move the state and the velocity in place. Returns the energy error and the steps taken."""
+    kick, error = -math.tan(angle / 2), 0.0
+    before = state.snapshot[ENERGY] + 0.5 * inner(velocity, velocity)
     for step in range(1, steps + 1):
         if kicks:
             add_multiple(velocity, kick, state.force)
         _rotate(state.w, velocity, angle)
         table = model.full_table if step == steps else model.brief_table
         energy = _evaluate(frame, model, state, table, kicks)
-        if not _is_finite(energy):
-            return np.nan, step
         if kicks:
             add_multiple(velocity, kick, state.force)
-    return energy, steps
+        error = energy + 0.5 * inner(velocity, velocity) - before
+        if not error < DIVERGENCE:
+            return (error if _is_finite(energy) else np.nan), step
+    return (error if _is_finite(error) else np.nan), steps
 
 
 @compiled
-def _plan(move: Move, u: float, v: float) -> tuple[float, int]:
-    """A jittered angle and number of steps. Now and then a short step gets out of a stiff tail."""
-    angle = move.angle * (0.4 if v < 0.1 else 1.0)
+def _plan(move: Move, short: bool, jitter: float) -> tuple[float, int]:
+    """The angle and the number of steps of one trajectory."""
+    angle = move.angle * (_SHORT if short else 1.0)
     if move.length == 0:
         return angle, 1
-    length = move.length * (0.7 + 0.6 * u)
+    length = move.length * (0.7 + 0.6 * jitter)
     steps = min(max(1, math.ceil(length / angle - 0.3)), MAX_STEPS)
     return min(length / steps, 1.3 * angle), steps
 
 
 @compiled
 def _transitions(
-    frame: Frame, model: Model, state: State, trial: State, move: Move, normals: Array, u: Array
+    frame: Frame, model: Model, state: State, trial: State, move: Move, bits: Bits, count: int
 ) -> tuple[float, int, int, int]:
     acceptance, evaluations, divergences, nonfinite = 0.0, 0, 0, 0
-    for i in range(len(normals)):
-        velocity = normals[i]
-        before = state.snapshot[ENERGY] + 0.5 * inner(velocity, velocity)
+    velocity = np.empty(len(state.w))
+    for _ in range(count):
+        fill_normal(bits, velocity)
         copy(trial.w, state.w)
         copy(trial.force, state.force)
-        angle, steps = _plan(move, u[i, 0], u[i, 1])
-        energy, taken = integrate(frame, model, trial, velocity, angle, steps, move.kicks)
-        error = energy + 0.5 * inner(velocity, velocity) - before
+        trial.snapshot[ENERGY] = state.snapshot[ENERGY]
+        short = uniform(bits) < _SHORT_SHARE
+        angle, steps = _plan(move, short, uniform(bits))
+        error, taken = integrate(frame, model, trial, velocity, angle, steps, move.kicks)
         evaluations += taken
-        if not _is_finite(error):
-            nonfinite += 1
-            continue
-        divergences += error > DIVERGENCE
-        probability = math.exp(min(0.0, -error))
+        nonfinite += error != error
+        divergences += short and error >= DIVERGENCE
+        probability = math.exp(min(0.0, -error)) if error < DIVERGENCE else 0.0
         acceptance += probability
-        if u[i, 2] < probability:
+        if uniform(bits) < probability:
             copy(state.w, trial.w)
             copy(state.force, trial.force)
             copy(state.snapshot, model.snapshot)
-    return acceptance / len(normals), evaluations, divergences, nonfinite
+    return acceptance / count, evaluations, divergences, nonfinite
 
 
 class Kernel:
@@ -148,6 +153,7 @@ class Kernel:
         brief = target.bind(reference.steering, gradient=gradient)
         full = target.bind(reference.steering, gradient=gradient, snapshot=True)
         self._bindings = brief, full
+        self._rng: np.random.Generator | None = None
         self.model = Model(
             full.address,
             *(binding.table_address for binding in self._bindings),
@@ -176,9 +182,7 @@ class Kernel:
 
     def advance(self, rng: np.random.Generator, move: Move, iterations: int = 1) -> Outcome:
         """Make some transitions."""
-        normals, u = (
-            rng.standard_normal((iterations, self.target.size)),
-            rng.random((iterations, 3)),
-        )
-        frame = self.reference.frame
-        return Outcome(*_transitions(frame, self.model, self.state, self._trial, move, normals, u))
+        if rng is not self._rng:
+            self._rng, self._bits = rng, Bits.of(rng)
+        fixed = self.reference.frame, self.model
+        return Outcome(*_transitions(*fixed, self.state, self._trial, move, self._bits, iterations))

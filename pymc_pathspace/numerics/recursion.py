@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_pathspace.numerics.symbolic.calculus import pullback
+from pymc_pathspace.numerics.symbolic.calculus import jacobian, pullback
 from pymc_pathspace.numerics.symbolic.expression import (
     Slot,
     Value,
@@ -181,6 +181,10 @@ class Recursion:
             results = [*step.state, step.log_weight]
             used = [slot for slot in slots(results) if slot.buffer in targets]
             gradient = pullback(results, weights, own + [read(*slot) for slot in used])
+            if self.states == 1:  # The same value, but the next row waits for one operation only.
+                slope, weight_slope = jacobian(results, own[:1])[:, 0]
+                known = slope * read(d_path, 0) + weight_slope * read(d_weight, 0)
+                gradient[0] = known + slope * read(carried, 0)
             sums = [slot._replace(buffer=targets[slot.buffer]) for slot in used]
             return (
                 assign(carried, gradient[: self.states])

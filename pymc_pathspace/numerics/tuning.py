@@ -48,9 +48,9 @@ def watched(target: Target) -> Indices:
 
 
 def correlations(series: Array, variances: Array | None = None) -> tuple[float, float]:
-    """The largest lag-one correlation among some series, and among their squared deviations.
+    """The largest lag-one correlation among some series, and among their absolute deviations.
 
-    The largest of many noisy estimates is too large, so a standard error is taken off.
+    The largest of many noisy estimates is too large, so two standard errors are taken off.
     """
     deviations = series - series.mean(axis=0)
     own = deviations.var(axis=0)
@@ -60,11 +60,11 @@ def correlations(series: Array, variances: Array | None = None) -> tuple[float, 
 
     def worst(x: Array, variance: Array) -> float:
         rho = 1 - np.min(np.mean(np.diff(x, axis=0) ** 2, axis=0) / (2 * variance + 1e-300))
-        return float(rho - 1.5 * math.sqrt(max(1 - rho**2, 0) / len(x)) * (1 - max(rho, 0)))
+        return float(rho - 2 * math.sqrt(max(1 - rho**2, 0) / len(x)))
 
-    squares = deviations[:, moving] ** 2
+    sizes = np.abs(deviations[:, moving])
     first = worst(deviations[:, moving], (own if variances is None else variances)[moving])
-    return first, worst(squares, squares.var(axis=0))
+    return first, worst(sizes, sizes.var(axis=0))
 
 
 def next_length(length: float, correlation: float, acceptance: float) -> float:

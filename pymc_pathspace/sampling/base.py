@@ -115,6 +115,7 @@ class PathStep(BlockedStep):
         self.chain: Chain | None = None
         self._stored: Progress | None = None
         self._advised: set[str] = set()
+        self._returned: list[bytes] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"chain": None, "_stored": self.progress, "_views": None}
@@ -163,8 +164,9 @@ class PathStep(BlockedStep):
     def _follow(self, chain: Chain, point: PointType) -> bool:
         """Take over whatever another step changed. False if the point has no density."""
         fixed = chain.target.fixed
-        if all(np.array_equal(point[k], x) for k, x in (fixed | self._views).items()):
+        if self._returned == [value.tobytes() for value in point.values()]:
             return True
+        self._returned = []
         for name, value in fixed.items():
             value[...] = point[name]
         return chain.jump(self.posterior.position(point))
@@ -188,7 +190,9 @@ class PathStep(BlockedStep):
         moved = {
             name: view.astype(point[name].dtype, order="C") for name, view in self._views.items()
         }
-        return point | moved, [self._stats(chain, outcome)]
+        point = point | moved
+        self._returned = [value.tobytes() for value in point.values()]
+        return point, [self._stats(chain, outcome)]
 
     def _look_at(self, chain: Chain) -> None:
         self._viewed = chain.snapshot

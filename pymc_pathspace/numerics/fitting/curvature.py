@@ -23,8 +23,6 @@ def with_dials(smoother: Smoother, mode: Mode, widths: Array, iterations: int = 
     """The mode's gains, and their slopes in each dial, from fits `widths` away on either side."""
     target, base = smoother.target, mode.steering
     theta, dials = target.theta_of(mode.snapshot), target.layout.dials
-    if not len(dials):
-        return base
     columns = {i: [base.gains[i]] for i in smoother.noisy}
     settings = np.array([theta[dials], 1e3 * widths[dials], 0 * theta[dials]])
     for j, dial in enumerate(dials):
@@ -46,8 +44,8 @@ def with_dials(smoother: Smoother, mode: Mode, widths: Array, iterations: int = 
             relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
             rate = max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / settings[1, j])
             settings[1:, j] = 1 / rate, settings[2, j] + slope[:, diagonal].sum()
-    gains = tuple(np.hstack(columns[i]) if i in columns else None for i in range(len(base.gains)))
-    return Steering(gains, settings, base.log_determinant)
+    joined = {i: np.asfortranarray(np.hstack(parts)) for i, parts in columns.items()}
+    return Steering(tuple(map(joined.get, range(len(base.gains)))), settings, base.log_determinant)
 
 
 def antithetic(thetas: Sequence[Array], noises: Sequence[Array]) -> list[Array]:

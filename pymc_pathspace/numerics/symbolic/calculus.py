@@ -29,6 +29,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "snap": lambda y, a: (1.0,),
     "reciprocal": lambda y, a: (-(y * y),),
     "exp": lambda y, a: (y,),
+    "small_exp": lambda y, a: (y,),
     "expm1": lambda y, a: (y + 1,),
     "log": lambda y, a: (1 / a,),
     "log1p": lambda y, a: (1 / (1 + a),),

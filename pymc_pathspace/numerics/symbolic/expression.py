@@ -208,7 +208,31 @@ _SIMPLIFIED: dict[str, Callable[..., Value]] = {
 #: Functions that the C library has under the same name.
 LIBRARY: dict[str, Callable[..., Any]] = {
     name: getattr(np, name)
-    for name in ["exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "pow", "fabs", "floor", "ceil", "trunc"]
+    for name in [
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sqrt",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asin",
+        "acos",
+        "atan",
+        "asinh",
+        "acosh",
+        "atanh",
+        "atan2",
+        "pow",
+        "fabs",
+        "floor",
+        "ceil",
+        "trunc",
+    ]
 } | {"erf": math.erf, "erfc": math.erfc}
 
 COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -220,7 +244,9 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 
 # "keep" is the identity, but is never fused with the operation that uses it. "snap" rounds
 # to 40 bits. Both serve to make two compiled copies of a chaotic recursion agree to the bit.
-_NUMERIC = LIBRARY | COMPARISONS | {"reciprocal": np.reciprocal, "keep": float, "snap": float}
+# "small_exp" is an exponential that vectorises, with an error under 1e-11 for |x| < 4.
+_OTHERS = {"reciprocal": np.reciprocal, "keep": float, "snap": float, "small_exp": np.exp}
+_NUMERIC = LIBRARY | COMPARISONS | _OTHERS
 
 
 def apply(op: str, *args: Any) -> Value:

@@ -1,0 +1,126 @@
+"""The machine instructions for each operation, on one number or on a vector of them.
+
+Arithmetic is strict IEEE, with fused multiply-adds placed by the shape of the expression alone.
+So an expression gives the same bits in every loop that contains it, vectorised or not.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from pymc_pathspace.numerics.symbolic.expression import COMPARISONS, Expression, Value, is_op
+
+LANES = 4
+DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
+VECTOR = ir.VectorType(DOUBLE, LANES)
+
+_INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "fmuladd"}
+
+type Operand = Callable[[Value], ir.Value]
+
+
+class Builder(ir.IRBuilder):
+    """An LLVM builder that knows our operations."""
+
+    def local(self, kind: ir.Type, count: int | None = None) -> ir.Value:
+        """A variable on the stack, which LLVM keeps in a register if it can."""
+        with self.goto_entry_block():
+            return self.alloca(kind, count)
+
+    def offset(self, pointer: ir.Value, offset: int) -> ir.Value:
+        """A pointer, some items further on."""
+        return self.gep(pointer, [INTEGER(offset)])
+
+    def pack(self, lanes: list[ir.Value]) -> ir.Value:
+        """A vector of these numbers."""
+        vector = VECTOR(ir.Undefined)
+        for i, lane in enumerate(lanes):
+            vector = self.insert_element(vector, lane, INTEGER(i))
+        return vector
+
+    def lane(self, vector: ir.Value, i: int) -> ir.Value:
+        """One number of a vector."""
+        return self.extract_element(vector, INTEGER(i))
+
+    def operation(self, x: Expression, operand: Operand) -> ir.Value:
+        """Compute an expression, given a function that supplies those before it."""
+        if x.op == "add":
+            return self._sum(*x.args, operand)
+        args = [operand(arg) for arg in x.args]
+        match x.op:
+            case "mul":
+                return self.fmul(*args)
+            case "neg":
+                return self.fneg(*args)
+            case "reciprocal":
+                return self.fdiv(operand(1.0), *args)
+            case "keep":
+                return args[0]
+            case "snap":  # Veltkamp's splitting
+                scaled = self.fmul(args[0], operand(2.0**13 + 1))
+                return self.fsub(scaled, self.fsub(scaled, args[0]))
+            case "small_exp":
+                return self._small_exp(args[0], operand)
+            case "select":
+                return self.select(self.fcmp_unordered("!=", args[0], operand(0.0)), *args[1:])
+            case "call":
+                return self._external(x, args)
+            case "result":
+                return self.load(self.offset(args[0], x.tag))
+            case op if op in COMPARISONS:
+                compare = self.fcmp_unordered if op == "!=" else self.fcmp_ordered
+                return self.select(compare(op, *args), operand(1.0), operand(0.0))
+        return self._function(x.op, args)
+
+    def _small_exp(self, x: ir.Value, operand: Operand) -> ir.Value:
+        """The 16th power of the series for exp(x / 16), summed in pairs to keep chains short."""
+        terms = [operand(1 / (math.factorial(k) * 16**k)) for k in range(10)]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            odd = terms[-1:] * (len(terms) % 2)
+            terms = [self._function("fmuladd", [high, x, low]) for low, high in pairs] + odd
+            x = self.fmul(x, x)
+        (result,) = terms
+        for _ in range(4):
+            result = self.fmul(result, result)
+        return result
+
+    def _sum(self, left: Any, right: Any, operand: Operand) -> ir.Value:
+        for term, rest in ((right, left), (left, right)):
+            product = term.args[0] if is_op(term, "neg") else term
+            if is_op(product, "mul"):
+                u, v = map(operand, product.args)
+                signed = u if product is term else self.fneg(u)
+                return self._function("fmuladd", [signed, v, operand(rest)])
+        return self.fadd(operand(left), operand(right))
+
+    def _function(self, op: str, args: list[ir.Value]) -> ir.Value:
+        kind, name = args[0].type, op
+        if op in _INSTRUCTIONS:
+            name = f"llvm.{op}.{f'v{LANES}' if kind == VECTOR else ''}f64"
+        elif kind == VECTOR:
+            lanes = [[self.lane(arg, i) for arg in args] for i in range(LANES)]
+            return self.pack([self._function(op, lane) for lane in lanes])
+        if name not in self.module.globals:
+            declared = ir.Function(self.module, ir.FunctionType(kind, [kind] * len(args)), name)
+            for attribute in ("readnone", "nounwind"):
+                declared.attributes.add(attribute)
+        return self.call(self.module.globals[name], args)
+
+    def _external(self, x: Expression, args: list[ir.Value]) -> ir.Value:
+        """Call through a table on the stack, so that threads can share the loop."""
+        address, template, input_at, output_at = x.tag.entry()
+        inputs, outputs = self.local(DOUBLE, len(args)), self.local(DOUBLE, x.tag.size)
+        table = self.local(INTEGER, len(template))
+        words = [INTEGER(word) for word in template]
+        words[input_at], words[output_at] = (self.ptrtoint(p, INTEGER) for p in (inputs, outputs))
+        failed = [DOUBLE(np.nan)] * x.tag.size
+        for pointer, items in ((inputs, args), (outputs, failed), (table, words)):
+            for i, item in enumerate(items):
+                self.store(item, self.offset(pointer, i))
+        kind = ir.FunctionType(INTEGER, [INTEGER.as_pointer()])
+        self.call(self.inttoptr(INTEGER(address), kind.as_pointer()), [table])
+        return outputs
