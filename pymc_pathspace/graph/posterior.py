@@ -111,6 +111,8 @@ class Posterior:
         self._outputs: dict[Any, Variable] = {}
         #: For each path's value variable: its stack, and its columns of that stack's noise.
         self.noises: dict[str, tuple[int, slice]] = {}
+        #: The laws of the paths in each stack, in the order of their states and noises.
+        self.laws = [[node.op.law for node in group.nodes] for group in groups]
         self.fixed = [value.name for value in model.value_vars if value not in own]
 
         recursions = [stack(group.members) for group in groups]

@@ -28,11 +28,12 @@ from pymc_pathspace.numerics.symbolic.loop import Access
 from pymc_pathspace.numerics.transition import Triangular, times
 
 
-def whitening(recursion: Recursion) -> Recursion:
+def whitening(recursion: Recursion, complete: bool = False) -> Recursion:
     """A noise-free recursion whose states are the noise of a path, given as one more block.
 
     Its log weight is the density of the path with respect to Lebesgue measure on the components
-    that noise enters, pins included. Noise that the path does not determine is zero.
+    that noise enters, pins included. Noise that the path does not determine is zero, unless
+    `complete` is set: then this recursion has noise too, and that fills it in.
     """
     path = FIRST_BLOCK + len(recursion.blocks)
     noise, zero = list(reads(NOISE, recursion.noises)), np.zeros(recursion.noises)
@@ -51,12 +52,14 @@ def whitening(recursion: Recursion) -> Recursion:
         stretch = total(apply("log", total(row)) for row in slopes)
         (weight,) = with_buffer([step.log_weight], NOISE, found)
         density = factor.log_density(standardised) + stretch + weight
+        if complete:
+            found = found + values(noise) - times(factor.basis.T, times(factor.basis, noise))
         return Step(tuple(found), density).substitute(from_path)
 
     return replace(
         recursion,
         states=recursion.noises,
-        noises=0,
+        noises=recursion.noises * complete,
         steps=tuple(map(invert, recursion.steps)),
         blocks=(*recursion.blocks, Block(recursion.states, Access.ROW, constant=False)),
     )
