@@ -37,16 +37,37 @@ _LARGEST_LITERAL = 16
 class Inputs:
     """The blocks of one recursion on a grid. Row k is node k, reached over the cell before it.
 
-    With `chaotic`, computed parameters are rounded to 40 bits. The sampler and the trace compute
-    them in different graphs, and a difference in the last bit would grow into another path.
+    Parameters
+    ----------
+    grid : Grid
+        Its nodes are the rows.
+    chaotic : bool
+        Round computed parameters to 40 bits. The sampler and the trace compute them in different
+        graphs, and a difference in the last bit would grow into another path.
+    begins : ndarray, optional
+        The time from which each row is reached, if that is not the node before it.
+    extend : callable, optional
+        Given another path's grid, that path and this grid, returns a grid and path that reach as
+        far as this grid does.
     """
 
-    def __init__(self, grid: Grid, chaotic: bool = False) -> None:
-        self.grid, self._chaotic = grid, chaotic
+    def __init__(
+        self,
+        grid: Grid,
+        chaotic: bool = False,
+        begins: Array | None = None,
+        extend: Callable[[Grid, Variable, Grid], tuple[Grid, Variable]] | None = None,
+    ) -> None:
+        self.grid, self._chaotic, self._extend = grid, chaotic, extend
         self.rows = grid.nodes.size
         self.groups = None if grid.groups is None else len(grid.groups)
         self.group_of_row = np.arange(self.rows) // (grid.n + 1)
-        self.widths = np.insert(grid.steps, 0, 0.0, axis=-1).ravel()
+        if begins is None:
+            self.widths = np.insert(grid.steps, 0, 0.0, axis=-1).ravel()
+            begins = np.concatenate([grid.nodes[..., :1], grid.nodes[..., :-1]], axis=-1).ravel()
+        else:
+            self.widths = grid.nodes.ravel() - begins
+        self._begins = begins
         self._numbers: list[float] = []
         self._blocks: list[Block] = [Block(0)]
         self._tensors: list[Any] = [None]
@@ -123,14 +144,24 @@ class Inputs:
         before, after = reads(buffer, width, lag=1), reads(buffer, width)
         return ((1 - fraction) * before + fraction * after).reshape(shape)
 
-    def resampled(self, source: PathAt, path: Variable, fraction: float) -> TensorVariable:
+    def driver(self, grid: Grid, path: Variable, fraction: float) -> Values:
+        """Another path on any grid, interpolated a fraction of the way through the cell."""
+        if grid == self.grid and self._extend is None:
+            return self.along(path, fraction)
+        key = ("driver", path, fraction)
+        return self.once(key, lambda: self.per_row(self.resampled(grid, path, fraction)))
+
+    def resampled(self, grid: Grid, path: Variable, fraction: float) -> TensorVariable:
         """A path on any grid, as a table with a row for each step of this one."""
-        times = self.times(fraction)
-        if source.grid.groups is None:
-            return source.interpolate(path, times)
-        if self.grid.groups is None or not self.grid.groups.equals(source.grid.groups):
+        groups = self.grid.groups
+        if grid.groups is not None and (groups is None or not groups.equals(grid.groups)):
             raise ValueError("a path with groups can only drive a path with the same groups.")
-        table = source.interpolate(path, times.reshape(self.grid.shape))
+        if self._extend is not None:
+            grid, path = self._extend(grid, path, self.grid)
+        times = self.times(fraction)
+        if grid.groups is None:
+            return PathAt(grid).interpolate(path, times)
+        table = PathAt(grid).interpolate(path, times.reshape(self.grid.shape))
         return table.reshape((self.rows, *shape_of(table)[2:]))
 
     @cached_property
@@ -141,9 +172,8 @@ class Inputs:
 
     def times(self, fraction: float) -> Array:
         """For each row, the time a fraction of the way through its cell."""
-        nodes = self.grid.nodes
-        before = np.concatenate([nodes[..., :1], nodes[..., :-1]], axis=-1)
-        return (nodes if fraction == 1 else before + fraction * (nodes - before)).ravel()
+        ends = self.grid.nodes.ravel()
+        return ends if fraction == 1 else self._begins + fraction * (ends - self._begins)
 
     def time(self, fraction: float) -> Values:
         """The time a fraction of the way through the cell."""

@@ -28,7 +28,7 @@ from pymc_pathspace.graph.external import call_node
 from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.scalar_ops import scalar_rule
 from pymc_pathspace.graph.static import current_value, is_constant, is_traced, run_node
-from pymc_pathspace.grid import PathAt
+from pymc_pathspace.grid import Grid, PathAt
 from pymc_pathspace.numerics.symbolic.expression import Values, values
 
 _UPDATES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
@@ -111,7 +111,7 @@ class _Replay:
             constant = is_constant(variable)
             return current_value(variable) if constant else self.inputs.parameter(variable)
         if isinstance(node.op, PathAt):
-            return self._driver(variable)
+            return self.inputs.driver(*self._driver(node), self.fraction)
         if isinstance(node.op, OpFromGraph):
             return self.value(node.op.fgraph.bind(node.inputs)[variable.index])
         timed = arguments == {self.t}
@@ -130,21 +130,16 @@ class _Replay:
             table: dict[Variable, Variable] = {self.t: pt.constant(times)}
             for x in ancestors([variable]):
                 if x.owner and isinstance(x.owner.op, PathAt):
-                    table[x] = self._interpolated(x.owner)
+                    table[x] = self.inputs.resampled(*self._driver(x.owner), self.fraction)
             return self.inputs.per_row(vectorize_graph(variable, table))
 
         return self.inputs.once((variable, self.fraction), tabulate)
 
-    def _interpolated(self, node: Apply) -> TensorVariable:
-        if node.inputs[1] is not self.t:
+    def _driver(self, node: Apply) -> tuple[Grid, Variable]:
+        path, time = node.inputs
+        if time is not self.t:
             raise ValueError("a drift can read another path only at its own time: grid.at(x, t).")
-        return self.inputs.resampled(node.op, node.inputs[0], self.fraction)
-
-    def _driver(self, variable: TensorVariable) -> Values:
-        node = variable.owner
-        if node.op.grid != self.inputs.grid or node.inputs[1] is not self.t:
-            return self._for_all_steps(variable)
-        return self.inputs.along(node.inputs[0], self.fraction)
+        return node.op.grid, path
 
     def _apply(self, node: Apply) -> list[Any] | None:
         """Replay one node, or return None if that cannot be done."""

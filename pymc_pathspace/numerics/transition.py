@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import structural_rank
 
 from pymc_pathspace.numerics.recursion import NEXT, NOISE, Step
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
@@ -30,6 +32,11 @@ class Chart(NamedTuple):
     """The coordinates of a state: ``log(x - lower)`` where there is a bound, else x itself."""
 
     lower: tuple[Value | None, ...]
+
+    @classmethod
+    def plain(cls, size: int) -> "Chart":
+        """The chart of a state without bounds."""
+        return cls((None,) * size)
 
     def coordinates(self, state: Sequence[Any] | Values) -> Values:
         """The coordinates of a state."""
@@ -56,6 +63,15 @@ class Transition(NamedTuple):
         mean = values(mean).ravel()
         root = values(np.zeros((len(mean), 0)) if root is None else root)
         return cls(mean, root, tuple(i for i, row in enumerate(root) if any(row != 0)))
+
+    def independent(self) -> list[int]:
+        """As many random components as there are sources of noise. They determine the rest."""
+        chosen: list[int] = []
+        for i in self.random:
+            pattern = (self.root[[*chosen, i]] != 0).astype(float)
+            if structural_rank(csr_array(pattern)) > len(chosen):
+                chosen.append(i)
+        return chosen
 
     def noise(self) -> Values:
         """The noise that this transition uses."""
@@ -119,7 +135,8 @@ def _step(
     free: Transition, chart: Chart, new: Values, landed: Sequence[int] = (), **fields: Any
 ) -> Step:
     """The step to the coordinates `new`, of which those in `landed` are no longer random."""
-    random = [i for i in free.random if i not in landed][: free.root.shape[1] - len(landed)]
+    landed_first = (*landed, *(i for i in free.random if i not in landed))
+    random = free._replace(random=landed_first).independent()[len(landed) :]
     coordinates = chart.coordinates(reads(NEXT, len(new)))
     return Step(
         state=tuple(chart.state(new)),

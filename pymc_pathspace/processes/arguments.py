@@ -60,10 +60,15 @@ def state_shape(arguments: Iterable[TensorVariable], grid: Grid) -> Shape:
 
 
 class Arguments:
-    """The arguments of a process, as expressions for one step of a state of this `shape`."""
+    """The arguments of a process, as expressions for one step of a state of this `shape`.
 
-    def __init__(self, inputs: Inputs, shape: Shape) -> None:
-        self.inputs, self.shape = inputs, shape
+    `drivers` are the paths that the process declared for itself.
+    """
+
+    def __init__(
+        self, inputs: Inputs, shape: Shape, drivers: tuple[TensorVariable, ...] = ()
+    ) -> None:
+        self.inputs, self.shape, self.drivers = inputs, shape, drivers
         self.size = int(np.prod(shape))
         #: Conditions on model variables. Where one fails, the path has no density.
         self.conditions: list[Value] = []

@@ -21,6 +21,7 @@ from pymc_pathspace.numerics.transition import (
     free_step,
     landing_step,
 )
+from pymc_pathspace.processes.bridges import Exact
 from pymc_pathspace.processes.pins import Pins
 
 
@@ -33,26 +34,32 @@ class Dynamics(NamedTuple):
     chart: Chart | None = None
     #: The exact transition from a state over a gap, for a Gaussian process that needs more than
     #: the Brownian bridge to reach a pin.
-    exact: Callable[[Values, Value], Transition] | None = None
+    exact: Exact | None = None
     #: Added to the log weight of each group.
     log_constant: Value = 0.0
     #: False if the guided steps are the law itself, so that their weights must not count.
     weighted: bool = True
+    #: The transition over the last cell of each group, if it differs from the others.
+    final: Transition | None = None
+    #: Adds a potential to a step over one cell, and is told whether that is the final one.
+    weigh: Callable[[Step, bool], Step] | None = None
 
 
 class _Role(IntEnum):
-    START, MOVE, PADDING = range(3)
+    START, MOVE, PADDING, FINAL = range(4)
 
 
 class _Assembler:
     def __init__(self, inputs: Inputs, dynamics: Dynamics, pins: Pins) -> None:
         self.inputs, self.dynamics, self.pins = inputs, dynamics, pins
         self.size = len(dynamics.start.mean)
-        self.plain = Chart((None,) * self.size)
+        self.plain = Chart.plain(self.size)
         grid, rows = inputs.grid, np.arange(inputs.rows)
         node = rows % (grid.n + 1)
         real = node < grid.lengths[inputs.group_of_row]
         self.roles = np.where(node == 0, _Role.START, np.where(real, _Role.MOVE, _Role.PADDING))
+        if dynamics.final is not None:
+            self.roles[(node > 0) & (node == grid.lengths[inputs.group_of_row] - 1)] = _Role.FINAL
         ahead = np.searchsorted(pins.rows, rows)
         pinned_row = np.append(pins.rows, -1)[ahead]
         guided = pinned_row // (grid.n + 1) == inputs.group_of_row
@@ -107,6 +114,8 @@ class _Assembler:
         free, chart = dynamics.step, dynamics.chart or self.plain
         if role == _Role.START:
             free, chart = dynamics.start, self.plain
+        elif role == _Role.FINAL:
+            free = dynamics.final or free
         if not pattern:
             return free_step(free, chart)
         pin, exact = self._pin(pattern, free), dynamics.exact
@@ -129,5 +138,7 @@ def assemble(
     steps = []
     for role, pattern, lands in keys:
         step = assembler.step(role, pattern, lands)
+        if dynamics.weigh and role in (_Role.MOVE, _Role.FINAL):
+            step = dynamics.weigh(step, role == _Role.FINAL)
         steps.append(step._replace(log_weight=step.log_weight + constant) if role == 0 else step)
     return inputs.finish(steps, kinds, max(t.root.shape[1] for t in dynamics[:2]))

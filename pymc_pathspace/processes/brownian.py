@@ -6,9 +6,10 @@ from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads
-from pymc_pathspace.numerics.transition import Transition, Triangular
+from pymc_pathspace.numerics.transition import Chart, Transition, Triangular
 from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
 from pymc_pathspace.processes.assembly import Dynamics
+from pymc_pathspace.processes.bridges import Cell, brownian_bridge
 from pymc_pathspace.processes.pins import Pins
 from pymc_pathspace.processes.process import Process
 
@@ -32,6 +33,8 @@ class BrownianMotion(Process):
     ...     level = ps.BrownianMotion(sigma, start=pm.Normal.dist(1000, 300)).prior("level", grid)
     """
 
+    _forecasts = _exact_on_any_grid = True
+
     def __init__(self, sigma: Any = 1, start: Any = 0, drift: Any = 0) -> None:
         self.sigma = as_positive(sigma, "sigma", zero_allowed=True)
         self.start = as_argument(start, "start")
@@ -48,6 +51,9 @@ class BrownianMotion(Process):
         mean = state + h * arguments.vector(self.drift, "drift")
         root = apply("sqrt", h) * arguments.noise(self.sigma)
         return Dynamics(Transition.of(start), Transition.of(mean, root))
+
+    def _between(self, arguments: Arguments, cell: Cell) -> Values:
+        return brownian_bridge(cell, arguments.noise(self.sigma), Chart.plain(arguments.size))
 
 
 class BrownianBridge(BrownianMotion):
@@ -71,7 +77,7 @@ class BrownianBridge(BrownianMotion):
 
     def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
         dynamics, inputs = super()._dynamics(arguments, start, pins), arguments.inputs
-        if len(pins.rows) == len(inputs.grid.lengths):
+        if len(pins.rows) <= len(inputs.grid.lengths):
             return dynamics._replace(weighted=False)
         # Other pins are data. Their density is that of all the pins over that of the end.
         span = inputs.indexed(inputs.grid.steps.sum(axis=-1).reshape(-1), inputs.group_of_row)

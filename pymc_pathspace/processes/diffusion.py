@@ -13,6 +13,7 @@ from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads, sl
 from pymc_pathspace.numerics.transition import Chart, Transition
 from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
 from pymc_pathspace.processes.assembly import Dynamics
+from pymc_pathspace.processes.bridges import Cell, brownian_bridge
 from pymc_pathspace.processes.pins import Pins
 from pymc_pathspace.processes.process import Process
 
@@ -64,7 +65,7 @@ class Diffusion(Process):
     ...     x = ps.Diffusion(lambda x, t: a * x * (1 - x**2), 0.7, start=1.0).prior("x", grid)
     """
 
-    _chaotic = True
+    _chaotic = _forecasts = True
     start: TensorVariable
 
     def __init__(
@@ -88,7 +89,7 @@ class Diffusion(Process):
 
     def _chart(self, arguments: Arguments, pins: Pins) -> Chart:
         if self.lower is None:
-            return Chart((None,) * arguments.size)
+            return Chart.plain(arguments.size)
         lower = arguments.vector(self.lower, "lower")
         if not is_constant(self.lower) or self.lower.type.shape not in ((), arguments.shape):
             return Chart(tuple(lower))
@@ -122,6 +123,13 @@ class Diffusion(Process):
         additive = all(slot.buffer != STATE for slot in slots(sigma(y, 0.0).ravel()))
         step = self._scheme(additive).step(drift, sigma, y, arguments.inputs.width)
         return Dynamics(first, step, chart)
+
+    def _between(self, arguments: Arguments, cell: Cell) -> Values:
+        """The bridge of the process whose coefficients stay as they are at the node before."""
+        chart = self._chart(arguments, Pins.none(arguments.size))
+        fields = arguments.drift(self.drift), arguments.noise_field(self.sigma)
+        _, sigma = in_chart(*fields, chart, cell.left)
+        return brownian_bridge(cell, sigma(chart.coordinates(cell.left), 0.0), chart)
 
 
 def _not_above(given: Any, bound: Any) -> Any:

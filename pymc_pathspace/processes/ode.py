@@ -1,7 +1,6 @@
 """Ordinary differential equations, with or without model error."""
 
 from collections.abc import Callable
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,11 @@ from pymc_pathspace.numerics.symbolic.expression import Values, reads, values
 from pymc_pathspace.numerics.transition import Transition
 from pymc_pathspace.processes.arguments import Arguments, as_argument
 from pymc_pathspace.processes.assembly import Dynamics
+from pymc_pathspace.processes.bridges import Cell
+from pymc_pathspace.processes.declared import Axes
 from pymc_pathspace.processes.diffusion import check_drift, check_scheme
 from pymc_pathspace.processes.pins import Pins
-from pymc_pathspace.processes.process import Axes, Declared, Process
+from pymc_pathspace.processes.process import Process
 
 
 class ODE(Process):
@@ -42,8 +43,7 @@ class ODE(Process):
     ...     x = ps.ODE(ps.lorenz63(), start, forcing=error).prior("x", grid)
     """
 
-    _chaotic = True
-    _forcing_path: TensorVariable | None = None
+    _chaotic = _forecasts = True
 
     def __init__(
         self,
@@ -58,28 +58,34 @@ class ODE(Process):
                 "function of time, or a path read by grid.at(v, t), belongs in the drift."
             )
         self.drift, self.start = check_drift(drift), as_argument(start, "start")
-        self.forcing = copy(forcing)
+        self.forcing = forcing
         self.scheme = check_scheme(scheme, DETERMINISTIC_SCHEMES)
 
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start]
 
-    def _declare(self, name: str, axes: Axes, through: tuple[Any, ...] | None = None) -> Declared:
-        if self.forcing is not None:
-            self._forcing_path = self.forcing._declare(f"{name}_forcing", axes).path
-        return super()._declare(name, axes, through)
+    def _declare_drivers(self, name: str, axes: Axes) -> tuple[TensorVariable, ...]:
+        if self.forcing is None:
+            return ()
+        return (self.forcing._declare(f"{name}_forcing", axes).path,)
 
-    def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
+    def _step(self, arguments: Arguments, state: Values) -> Transition:
         drift, inputs = arguments.drift(self.drift), arguments.inputs
 
         def slope(x: Values, fraction: float) -> Values:
-            if self._forcing_path is None:
-                return drift(x, fraction)
-            return drift(x, fraction) + inputs.along(self._forcing_path, fraction).ravel()
+            result = drift(x, fraction)
+            for v in arguments.drivers:
+                result = result + inputs.driver(v.tag.declared.axes.grid, v, fraction).ravel()
+            return result
 
         def no_noise(x: Values, fraction: float) -> Values:
             return values(np.zeros((len(x), 0)))
 
-        scheme = DETERMINISTIC_SCHEMES[self.scheme]
-        step = scheme.step(slope, no_noise, reads(STATE, arguments.size), inputs.width)
-        return Dynamics(Transition.of(start), step)
+        return DETERMINISTIC_SCHEMES[self.scheme].step(slope, no_noise, state, inputs.width)
+
+    def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
+        return Dynamics(Transition.of(start), self._step(arguments, reads(STATE, arguments.size)))
+
+    def _between(self, arguments: Arguments, cell: Cell) -> Values:
+        """One shorter step from the node before."""
+        return self._step(arguments, cell.left).mean

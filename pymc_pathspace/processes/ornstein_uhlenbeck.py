@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 from pytensor.tensor import TensorVariable
 
-from pymc_pathspace.numerics.recursion import STATE
-from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, reads, select, values
+from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, values
 from pymc_pathspace.numerics.transition import Transition, cholesky
 from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
-from pymc_pathspace.processes.assembly import Dynamics
-from pymc_pathspace.processes.pins import Pins
-from pymc_pathspace.processes.process import Process
+from pymc_pathspace.processes.bridges import Exact
+from pymc_pathspace.processes.linear import LinearProcess
 
 
 def _decayed_time(rate: Value, gap: Value) -> Value:
@@ -21,7 +19,7 @@ def _decayed_time(rate: Value, gap: Value) -> Value:
     return gap * select(tiny, 1 - x * (0.5 - x / 6), -apply("expm1", -x) / select(tiny, 1.0, x))
 
 
-class OrnsteinUhlenbeck(Process):
+class OrnsteinUhlenbeck(LinearProcess):
     """``dX = rate (mean - X) dt + sigma dW``, exact on any grid.
 
     Parameters
@@ -46,20 +44,20 @@ class OrnsteinUhlenbeck(Process):
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start, self.mean, self.rate]
 
-    def _has_exact_bridges(self, pins: Pins) -> bool:
-        return bool(pins.known.all())
-
-    def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
-        rate = arguments.vector(self.rate, "rate", positive=start is None)
+    def _transitions(self, arguments: Arguments) -> tuple[Transition | None, Exact]:
+        rate = arguments.vector(self.rate, "rate", positive=self.start is None)
         mean, sigma = arguments.vector(self.mean, "mean"), arguments.noise(self.sigma)
-        diffusion, rates = sigma @ sigma.T, np.add.outer(rate, rate)
+        rates = np.add.outer(rate, rate)
+
+        def root(durations: Values) -> Values:
+            # With one rate, sigma itself is a root, and it may be one of lower rank.
+            if len(set(rate)) == 1:
+                return sigma * apply("sqrt", durations[0, 0])
+            return cholesky(values(sigma @ sigma.T * durations))
 
         def exact(state: Values, gap: Value) -> Transition:
             decay = values([apply("exp", -(r * gap)) for r in rate])
-            covariance = diffusion * np.frompyfunc(_decayed_time, 2, 1)(rates, values(gap))
-            return Transition.of(mean + decay * (state - mean), cholesky(values(covariance)))
+            durations = np.frompyfunc(_decayed_time, 2, 1)(rates, values(gap))
+            return Transition.of(mean + decay * (state - mean), root(durations))
 
-        first = Transition.of(start) if start is not None else None
-        first = first or Transition.of(mean, cholesky(values(diffusion / rates)))
-        step = exact(reads(STATE, arguments.size), arguments.inputs.width)
-        return Dynamics(first, step, exact=exact)
+        return Transition.of(mean, root(1 / rates)) if self.start is None else None, exact

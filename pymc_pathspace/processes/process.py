@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from types import MethodType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -18,27 +18,15 @@ from pymc_pathspace.graph.solve import Law
 from pymc_pathspace.graph.static import current_value
 from pymc_pathspace.graph.variable import path_variable
 from pymc_pathspace.grid import Grid
-from pymc_pathspace.numerics.symbolic.expression import Values
+from pymc_pathspace.numerics.symbolic.expression import Values, values
+from pymc_pathspace.numerics.transition import Chart
 from pymc_pathspace.processes.arguments import Arguments, Shape, state_shape
 from pymc_pathspace.processes.assembly import Dynamics, assemble
+from pymc_pathspace.processes.bridges import Cell, brownian_bridge
+from pymc_pathspace.processes.conditional import declare_conditional
+from pymc_pathspace.processes.declared import Axes, Declared, find_declared
 from pymc_pathspace.processes.pins import Pins, read_through, with_end
 from pymc_pathspace.processes.start import declare_start
-
-
-class Axes(NamedTuple):
-    """Where a path lives: its grid, and the shape and dims of one state."""
-
-    grid: Grid
-    shape: Shape
-    dims: tuple[str, ...]
-
-
-class Declared(NamedTuple):
-    """A path in a model. `state` holds all that the process needs in order to continue."""
-
-    axes: Axes
-    path: TensorVariable
-    state: TensorVariable
 
 
 class Process(ABC):
@@ -50,7 +38,9 @@ class Process(ABC):
     _order = 1
     #: Whether a difference in the last bit can grow into another path.
     _chaotic: ClassVar[bool] = False
-    _declared: Declared | None = None
+    #: Whether the path goes on after its last node, and whether it can in steps of any width.
+    _forecasts: ClassVar[bool] = False
+    _exact_on_any_grid: ClassVar[bool] = False
 
     @abstractmethod
     def _shaping_arguments(self) -> list[TensorVariable | None]:
@@ -59,6 +49,14 @@ class Process(ABC):
     @abstractmethod
     def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
         """The start and the transition over one cell."""
+
+    def _between(self, arguments: Arguments, cell: Cell) -> Values:
+        """The state at a time inside a cell: by default, on a standard Brownian bridge."""
+        return brownian_bridge(cell, values(np.eye(arguments.size)), Chart.plain(arguments.size))
+
+    def _declare_drivers(self, name: str, axes: Axes) -> tuple[TensorVariable, ...]:
+        """Declare the paths that this one needs beside it."""
+        return ()
 
     def _has_exact_bridges(self, pins: Pins) -> bool:
         """Whether steps guided towards the next pin have the conditional law itself."""
@@ -96,6 +94,48 @@ class Process(ABC):
             raise TypeError(f"grid must be a Grid, not {type(grid).__name__}. See Grid.from_times.")
         return self._declare(name, self._axes(name, grid, dims), through).path
 
+    def conditional(
+        self,
+        name: str,
+        times: Any,
+        groups: Any = None,
+        dims: str | Sequence[str] | None = None,
+        path: TensorVariable | str | None = None,
+    ) -> TensorVariable:
+        """Declare the same path at new times, for `pymc.sample_posterior_predictive`.
+
+        Between nodes it follows the process's bridges. After the last node it continues, together
+        with its hidden derivatives and the paths that drive it. The result must hold those too.
+        Its law at one time does not depend on which others are asked for.
+
+        Parameters
+        ----------
+        name : str
+            The name of the new variable. Its fresh noise becomes ``<name>_noise``.
+        times : array_like
+            Numbers or dates, as the grid's are, in any order and with any repeats.
+        groups : array_like, optional
+            The group of each time, or one label for all. By default every group gets every time.
+        dims : str, optional
+            The dimension of the new times, by default ``<name>_time``.
+        path : TensorVariable or str, optional
+            Which path to continue, if this process has several in the model.
+
+        Returns
+        -------
+        TensorVariable
+            Axes ``([group,] time[, state])``, with the times in the caller's order.
+
+        Examples
+        --------
+        >>> with model:
+        ...     level.conditional("future", [1980, 1990])
+        ...     forecast = pm.sample_posterior_predictive(idata, var_names=["future"])
+        """
+        model = pm.modelcontext(None)
+        declared = find_declared(self, model, path)
+        return declare_conditional(model, declared, name, times, groups, dims)
+
     def _own_shape(self, grid: Grid) -> Shape:
         return state_shape([x for x in self._shaping_arguments() if x is not None], grid)
 
@@ -121,7 +161,8 @@ class Process(ABC):
 
     def _declare(self, name: str, axes: Axes, through: tuple[Any, ...] | None = None) -> Declared:
         grid, shape, _ = axes
-        arguments = Arguments(Inputs(grid, self._chaotic), shape)
+        drivers = self._declare_drivers(name, axes)
+        arguments = Arguments(Inputs(grid, self._chaotic), shape, drivers)
         pins = with_end(read_through(through, grid, shape), self.end, grid, shape)
         start = None if self.start is None else self._first_state(name, axes, arguments, pins)
         dynamics = self._dynamics(arguments, start, pins)
@@ -131,8 +172,9 @@ class Process(ABC):
             state = law.solve(None, blocks)[0]
         else:
             state = path_variable(law, blocks, type(self).__name__, self._refusal(name, pins, grid))
-        self._declared = self._register(name, axes, state, random=recursion.noises > 0)
-        return self._declared
+        path, named = self._register(name, axes, state, random=recursion.noises > 0)
+        path.tag.declared = state.tag.declared = Declared(self, axes, path, named, drivers)
+        return path.tag.declared
 
     def _first_state(self, name: str, axes: Axes, arguments: Arguments, pins: Pins) -> Values:
         return arguments.vector(declare_start(self.start, name, *axes, pins), "start")
@@ -145,7 +187,10 @@ class Process(ABC):
             "with ps.sample() in a model without a likelihood, or leave out end= and through=."
         )
 
-    def _register(self, name: str, axes: Axes, state: TensorVariable, random: bool) -> Declared:
+    def _register(
+        self, name: str, axes: Axes, state: TensorVariable, random: bool
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """Name the state in the model, and return the path and the state."""
         model, dims = pm.modelcontext(None), axes.grid.dims + axes.dims
         state_name, state_dims = name, dims
         if self._order > 1:
@@ -157,4 +202,4 @@ class Process(ABC):
         else:
             state = pm.Deterministic(state_name, state, dims=state_dims)
         path = pm.Deterministic(name, state[..., 0], dims=dims) if self._order > 1 else state
-        return Declared(axes, path, state)
+        return path, state

@@ -1,7 +1,6 @@
 """Gaussian processes with derivatives: Matern and integrated Brownian motion."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,14 @@ from numpy.polynomial import Polynomial
 from pytensor.tensor import TensorVariable
 from scipy.linalg import block_diag
 
-from pymc_pathspace.numerics.recursion import STATE
-from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, reads, select, values
+from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, values
 from pymc_pathspace.numerics.transition import Transition, cholesky, dot, times
 from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
-from pymc_pathspace.processes.assembly import Dynamics
+from pymc_pathspace.processes.bridges import Exact
+from pymc_pathspace.processes.declared import Axes
+from pymc_pathspace.processes.linear import LinearProcess
 from pymc_pathspace.processes.pins import Pins
-from pymc_pathspace.processes.process import Axes, Process
 from pymc_pathspace.processes.start import declare_start
-
-type Exact = Callable[[Values, Value], Transition]
 
 
 def _independent(parts: list[Transition]) -> Transition:
@@ -79,7 +76,7 @@ class _UnitMatern:
         return sum(terms) * apply("exp", -t)
 
 
-class Matern(Process):
+class Matern(LinearProcess):
     """The stationary Gaussian process with a Matern covariance, exact on any grid, in O(n).
 
     Its covariance is ``eta**2 * pm.gp.cov.Matern32(1, ls)``, or that of its siblings. For
@@ -107,9 +104,6 @@ class Matern(Process):
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.mean, self.ls]
 
-    def _has_exact_bridges(self, pins: Pins) -> bool:
-        return self._order == 1 and bool(pins.known.all())
-
     def _component(self, ls: Value, eta: Value, mean: Value) -> tuple[Transition, Exact]:
         unit, speed = _UnitMatern(self._order), math.sqrt(2 * self.nu) / ls
         scale = values([speed**k for k in range(self._order)])
@@ -124,16 +118,15 @@ class Matern(Process):
 
         return Transition.of(centre, (eta * scale)[:, None] * unit.root([1.0] * unit.terms)), exact
 
-    def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
+    def _transitions(self, arguments: Arguments) -> tuple[Transition | None, Exact]:
         ls = arguments.vector(self.ls, "ls", positive=True)
         eta = arguments.vector(self.eta, "eta", positive=True)
         parts = list(map(self._component, ls, eta, arguments.vector(self.mean, "mean")))
-        exact = _componentwise([move for _, move in parts])
-        step = exact(reads(STATE, arguments.size * self._order), arguments.inputs.width)
-        return Dynamics(_independent([first for first, _ in parts]), step, exact=exact)
+        stationary, moves = zip(*parts, strict=True)
+        return _independent(list(stationary)), _componentwise(list(moves))
 
 
-class IntegratedBrownianMotion(Process):
+class IntegratedBrownianMotion(LinearProcess):
     """``dX = V dt, dV = sigma dW``: the prior of the cubic smoothing spline, exact on any grid.
 
     The slope V is kept beside the path in ``<name>_state``.
@@ -160,7 +153,7 @@ class IntegratedBrownianMotion(Process):
         slope = declare_start(self.slope, f"{name}_slope", *axes, Pins.none(arguments.size))
         return np.column_stack([value, arguments.vector(slope, "slope")]).ravel()
 
-    def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
+    def _transitions(self, arguments: Arguments) -> tuple[Transition | None, Exact]:
         def component(sigma: Value) -> Exact:
             def exact(state: Values, gap: Value) -> Transition:
                 root = values([[gap / math.sqrt(3), 0], [math.sqrt(3) / 2, 0.5]])
@@ -170,6 +163,4 @@ class IntegratedBrownianMotion(Process):
             return exact
 
         sigmas = arguments.vector(self.sigma, "sigma", positive=True)
-        exact = _componentwise(list(map(component, sigmas)))
-        step = exact(reads(STATE, 2 * arguments.size), arguments.inputs.width)
-        return Dynamics(Transition.of(start), step, exact=exact)
+        return None, _componentwise(list(map(component, sigmas)))

@@ -1,0 +1,102 @@
+"""Put a path's values at new times in a model, with the user's times, groups and dims."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable, graph_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from pymc_pathspace.graph.solve import Law
+from pymc_pathspace.graph.static import current_value
+from pymc_pathspace.graph.variable import path_variable
+from pymc_pathspace.grid import Grid, coords
+from pymc_pathspace.grid.columns import match_groups, name_rows, read_times
+from pymc_pathspace.numerics.recursion import Recursion
+from pymc_pathspace.numerics.transition import Chart, Transition, free_step
+from pymc_pathspace.processes.continuation import Continuation, Points
+from pymc_pathspace.processes.declared import Axes, Declared
+
+type Dims = str | Sequence[str] | None
+
+
+def declare_conditional(
+    model: Any, declared: Declared, name: str, times: Any, groups: Any, dims: Dims
+) -> TensorVariable:
+    """Register the path at new times as a function of the path and of fresh noise."""
+    grid = declared.axes.grid
+    numbers, codes = np.broadcast_arrays(*_read_points(grid, times, groups))
+    continuation = Continuation()
+    flat = continuation.at(declared, Points(numbers.ravel(), codes.ravel()))
+    result = _in_model(model, flat.reshape(numbers.shape + declared.axes.shape))
+    dim = _time_dim(model, name, declared.axes, times, numbers, dims)
+    if continuation.noises:
+        result = graph_replace(result, _register_noise(model, name, continuation.noises))
+    leading = grid.dims[: numbers.ndim - 1]
+    return pm.Deterministic(name, result, dims=(*leading, dim, *declared.axes.dims))
+
+
+def _read_points(grid: Grid, times: Any, groups: Any) -> tuple[Any, Any]:
+    """Model times and group numbers that broadcast. With no labels, every group has every time."""
+    numbers = np.atleast_1d(grid.to_numbers(times))
+    if not numbers.size:
+        raise ValueError("times is empty. Give at least one time.")
+    if grid.groups is None:
+        if groups is not None:
+            raise ValueError("the grid has no groups. Leave out groups=.")
+        codes = np.zeros(1, np.intp)
+    elif groups is None:
+        codes = np.arange(len(grid.groups))[:, None]
+    else:
+        codes = match_groups(groups, grid.groups)
+        if np.ndim(times) and np.ndim(groups) and len(codes) != len(numbers):
+            raise ValueError(f"groups has {len(codes)} labels for {len(numbers)} times.")
+    early = numbers < np.atleast_2d(grid.nodes)[codes, 0] - grid.tolerance
+    if early.any():
+        raise ValueError(
+            f"times is before the path's first node in {name_rows(np.atleast_2d(early).any(0))}. "
+            "Start the grid earlier, with Grid.from_times(..., start=)."
+        )
+    return numbers, codes
+
+
+def _in_model(model: Any, graph: TensorVariable) -> TensorVariable:
+    """The graph on this model's own variables, which differ if it is a copy."""
+    named = model.root.named_vars
+    stale = [x for x in ancestors([graph]) if named.get(x.name, x) is not x]
+    return graph_replace(graph, {x: named[x.name] for x in stale}, strict=False)
+
+
+def _time_dim(model: Any, name: str, axes: Axes, times: Any, numbers: Any, dims: Dims) -> str:
+    given = [dims] if isinstance(dims, str) else list(dims or [])
+    named = [dim for dim in given if dim not in axes.grid.dims[:-1] + axes.dims]
+    if len(named) > 1:
+        raise ValueError(f"dims={dims!r} has too many names. Name only the axis of the new times.")
+    dim, count = named[0] if named else model.name_for(f"{name}_time"), numbers.shape[-1]
+    if dim not in model.dim_lengths:
+        stamps = np.broadcast_to(read_times(times).values, count)
+        coords.register(model, {dim: stamps}, {f"{dim}_nodes": np.atleast_2d(numbers)[0]})
+    elif (length := int(current_value(model.dim_lengths[dim]))) != count:
+        raise ValueError(f"dim {dim!r} has length {length}, but there are {count} times.")
+    return dim
+
+
+def _register_noise(
+    model: Any, name: str, placeholders: list[TensorVariable]
+) -> dict[Variable, Variable]:
+    """One variable for all the noise. As a path, it costs the samplers O(n) and no more."""
+    sizes = [int(np.prod(x.type.shape)) for x in placeholders]
+    grid = Grid(0, sum(sizes) - 1, sum(sizes) - 1, dim=model.name_for(f"{name}_noise_index"))
+    grid.register(model)
+    step = free_step(Transition.of([0.0], [[1.0]]), Chart.plain(1))
+    white = Recursion(1, 1, (step,), np.zeros(sum(sizes), np.int64), ())
+    noise = path_variable(Law(white, grid, ()), [], "WhiteNoise")
+    noise = model.register_rv(noise, f"{name}_noise", dims=grid.dims)
+    ends = np.cumsum(sizes).tolist()
+    return {
+        x: noise[end - size : end].reshape(x.type.shape)
+        for x, size, end in zip(placeholders, sizes, ends, strict=True)
+    }

@@ -1,0 +1,58 @@
+"""The record of a path in a model, from which it can be continued later."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from pymc_pathspace.grid import Grid
+from pymc_pathspace.processes.arguments import Shape
+
+if TYPE_CHECKING:
+    from pymc_pathspace.processes.process import Process
+
+
+class Axes(NamedTuple):
+    """Where a path lives: its grid, and the shape and dims of one state."""
+
+    grid: Grid
+    shape: Shape
+    dims: tuple[str, ...]
+
+
+class Declared(NamedTuple):
+    """A path in a model. It is kept on the path's tag, so a process holds on to no model."""
+
+    process: Process
+    axes: Axes
+    path: TensorVariable
+    #: The path together with its hidden derivatives.
+    state: TensorVariable
+    #: The paths that the process declared for itself, such as a forcing.
+    drivers: tuple[TensorVariable, ...]
+
+
+def declaration_of(path: Any) -> Declared | None:
+    """The record of a variable that `prior` returned."""
+    declared = getattr(path.tag, "declared", None)
+    return declared if declared is not None and declared.path is path else None
+
+
+def find_declared(process: Process, model: Any, path: Any) -> Declared:
+    """The path of this process in the model. `path` chooses, if there are several."""
+    name = model[path].name if isinstance(path, str) else getattr(path, "name", None)
+    # A copy of a model loses the tags of its Deterministics, but not those of their parents.
+    records = [getattr(x.tag, "declared", None) for x in ancestors(model.root.named_vars.values())]
+    own = [x for x in records if x is not None and x.process is process]
+    found = {x.path.name: x for x in own if path is None or x.path.name == name}
+    if len(found) > 1:
+        raise ValueError(f"this process has the paths {list(found)}. Choose one with path=.")
+    if not found:
+        where = "in this model" if path is None else f"called {name!r}"
+        raise ValueError(
+            f"this process has no path {where}. Call conditional on the same object as prior, "
+            "inside the same model."
+        )
+    return next(iter(found.values()))
