@@ -20,6 +20,7 @@ from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.tuning import (
     QUARTER_TURN,
+    SHORTEST,
     AngleTuner,
     correlations,
     next_iterations,
@@ -124,7 +125,7 @@ class Chain:
     def _begin(self, kernel: Kernel | None) -> None:
         if kernel is None:
             raise NoStartError
-        tuner, length = AngleTuner(self.method.acceptance), QUARTER_TURN * self.method.trajectories
+        tuner, length = AngleTuner(self.method.acceptance), SHORTEST * self.method.trajectories
         self.progress = Progress(kernel.reference, kernel.state, tuner, length, self.prior.scale)
         self.progress.iterations = self.method.iterations or 1
         self.kernel = kernel
@@ -155,12 +156,30 @@ class Chain:
             self._pilot(_PILOT)
             return
         self.progress.mode = optimum.mode.snapshot
+        if fitter.can_straighten(optimum.mode):
+            self._compare(
+                self._kernel(fitter.fitted(optimum.mode, widths, straight=True), self.snapshot)
+            )
         # A Gaussian at one mode is too narrow for a broad or two-humped posterior. If the data
         # add only a little to the prior, it is worth trying the prior itself.
         if fitter.smoother.noisy and self.kernel.reference.steering.log_determinant > -15:
             rival = self._kernel(fitter.prior(self.snapshot, widths), self.snapshot)
             if rival is not None:
                 self._race(rival)
+
+    def _compare(self, rival: Kernel | None) -> None:
+        """Change to a cheaper kernel, unless its potential is clearly steeper at our draws."""
+        if rival is None:
+            return
+        own = other = 0.0
+        for _ in range(10):
+            self.kernel.advance(self.rng, self._move())
+            if not rival.resume(self.snapshot):
+                return
+            own += self.kernel.state.force @ self.kernel.state.force
+            other += rival.state.force @ rival.state.force
+        if other < 2.5 * own:
+            self._use(rival)
 
     def _race(self, rival: Kernel) -> None:
         first = self.kernel, self.progress, self._pilot(4 * _PILOT)
@@ -169,26 +188,22 @@ class Chain:
         runs = [first[2], self._pilot(4 * _PILOT)]
         variances = np.vstack([series for series, _ in runs]).var(axis=0)
         speeds = [(1 - correlations(series, variances)[0]) / (cost + 1) for series, cost in runs]
-        if speeds[0] >= speeds[1]:
+        if speeds[0] >= 1.4 * speeds[1]:  # The prior's evaluations are cheaper.
             self.kernel, self.progress, _ = first
 
     def _start_without_gradient(self, position: Array | None) -> None:
         target = self.target
         reference = without_gradient(target, self.prior, None, self.prior.thetas)
-        kernel, found = Kernel(target, reference, gradient=False), []
-        noises = self.rng.standard_normal
-        starts = (np.concatenate([x, noises(target.size - len(x))]) for x in self.prior.thetas)
+        kernel, best, least = Kernel(target, reference, gradient=False), None, np.inf
+        noise = self.rng.standard_normal(target.size - target.parameters)
+        starts = (np.concatenate([theta, noise]) for theta in self.prior.thetas)
         for start in starts if position is None else [position]:
-            if kernel.move_to(reference.frame.whiten(start)):
-                misfit = kernel.state.snapshot[ENERGY] - 0.5 * np.sum(
-                    start[target.parameters :] ** 2
-                )
-                found = min(
-                    found or (np.inf, None),
-                    (misfit, kernel.state.snapshot.copy()),
-                    key=lambda x: x[0],
-                )
-        self._begin(self._kernel(reference, found[1]) if found else None)
+            if (
+                kernel.move_to(reference.frame.whiten(start))
+                and kernel.state.snapshot[ENERGY] < least
+            ):
+                best, least = kernel.state.snapshot.copy(), kernel.state.snapshot[ENERGY]
+        self._begin(None if best is None else self._kernel(reference, best))
         self._pilot(4 * _PILOT)
 
     def _pilot(self, count: int) -> tuple[Array, float]:
@@ -211,7 +226,7 @@ class Chain:
     def jump(self, position: Array) -> bool:
         """Continue from a position whose noise is the model's own, unless it has no density."""
         self.target.position[:] = position
-        self.target.bind(self.target.prior, snapshot=True)()
+        self.target.at_prior()
         moved = self.kernel.resume(self.target.snapshot.copy())
         self._use(self.kernel)
         return moved
@@ -250,17 +265,18 @@ class Chain:
             return
         first, second = correlations(np.array(progress.series))
         acceptance, evaluations, *_ = np.mean(progress.outcomes, axis=0)
-        before = progress.length
+        before = progress.length, progress.iterations
         if self.method.trajectories and not last:
-            each = max(first, 0.0) ** (1 / progress.iterations)
-            progress.length = next_length(before, each, acceptance)
-        if self.method.iterations is None and progress.length <= 1.3 * before:
+            progress.length = next_length(*before, first, acceptance)
+        if self.method.iterations is None and progress.length <= before[0]:
             budget = min(400, 4e7 / self.target.size) * progress.iterations / evaluations
-            progress.iterations = next_iterations(progress.iterations, max(first, second), budget)
+            progress.iterations = next_iterations(before[1], max(first, second), budget, last)
         if not last:
             progress.tuner.settle()
             self._refit(np.array(progress.thetas[len(progress.thetas) // 5 :]))
-        progress.thetas, progress.series, progress.outcomes = [], [], []
+        progress.thetas, progress.outcomes = [], []
+        if max(first, second) > 0.5 or before != (progress.length, progress.iterations):
+            progress.series = []
 
     def _refit(self, draws: Array) -> None:
         progress, target = self.progress, self.target
@@ -276,6 +292,7 @@ class Chain:
                 reference = fitter.prior(self.snapshot, widths, draws)
             else:
                 mode = fitter.smoother.fit(draws.mean(axis=0), progress.mode)
-                reference = mode and fitter.fitted(mode, widths, draws)
+                straight = progress.reference.steering.straight
+                reference = mode and fitter.fitted(mode, widths, draws, straight)
                 progress.mode = mode.snapshot if mode else progress.mode
         self._use(self._kernel(reference, self.snapshot) or self.kernel)

@@ -7,6 +7,10 @@ diagonals of S, whatever the step does; and the feedback K tames chaos.
 A few parameters, the dials, also act on the gains, to first order: each dial adds its value times
 a further set of gains, and multiplies the diagonal of S by an exponential. So the reference
 follows the posterior of the path when a noise level or a length scale moves.
+
+A scalar diffusion also has a straight form, whose xi cancels the drift. The path is then linear in
+eta, and the drift enters only the weight. Where data hold the path, that is nearer to Gaussian,
+and faster, because no step waits for the drift.
 """
 
 from collections.abc import Callable
@@ -26,15 +30,19 @@ from pymc_pathspace.numerics.recursion import (
     Step,
     assign,
 )
+from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import (
+    Value,
     Values,
     apply,
+    divide,
+    read,
     reads,
     slots,
     values,
     with_buffer,
 )
-from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, Program, compile_loop
+from pymc_pathspace.numerics.symbolic.loop import Access, Body, Buffer, Loop, Program, compile_loop
 from pymc_pathspace.numerics.transition import Triangular, dot, times
 
 
@@ -82,10 +90,33 @@ class Feedback:
             [dot([1.0, *row], [a, *inputs]) for a, row in zip(centre, matrix, strict=True)]
         )
 
-    def _variant(self, noise: Callable[[Step], Values], gains: Block) -> Recursion:
+    @cached_property
+    def _drifts(self) -> dict[Step, tuple[Value, Value]]:
+        """For each step that can be straightened: its drift in units of noise, and its scale."""
+        if not self.recursion.states == self.recursion.noises == 1:
+            return {}
+        found, z, xi = {}, read(STATE, 0), read(NOISE, 0)
+        for step in self.recursion.steps:
+            (mean,), (scale,) = with_buffer(step.state, NOISE, [0]), jacobian(step.state, [xi])[0]
+            affine = scale != 0 and xi.tag not in slots([scale])
+            if affine and step.log_weight == 0 and z.tag in slots(jacobian([mean], [z])[0]):
+                found[step] = divide(mean - z, scale), scale
+        return found
+
+    @property
+    def can_straighten(self) -> bool:
+        """Whether the straight form exists, and differs from the usual one."""
+        return bool(self._drifts)
+
+    def _variant(
+        self, noise: Callable[[Step], Values], gains: Block, straight: bool = False
+    ) -> Recursion:
         def steer(step: Step) -> Step:
             xi = values([apply("keep", x) for x in noise(step)])
             *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
+            if straight and step in self._drifts:
+                drift, scale = self._drifts[step]
+                state, xi = [read(STATE, 0) + scale * xi[0]], xi - drift
             return Step(tuple(state), weight - 0.5 * dot(xi, xi), record=tuple(xi))
 
         recursion = self.recursion
@@ -97,7 +128,7 @@ class Feedback:
 
     @cached_property
     def plain(self) -> Recursion:
-        """Xi = eta: the prior as the reference."""
+        """The prior as the reference: xi is eta."""
         return self._variant(lambda step: reads(NOISE, self.recursion.noises), Block(0))
 
     @cached_property
@@ -105,19 +136,44 @@ class Feedback:
         """Gains by rows, as the smoother writes them, that ignore the dials."""
         return self._variant(lambda step: self._steered(step, 0), Block(self.width, Access.ROW))
 
+    def _with_dials(self, straight: bool) -> Recursion:
+        gains = Block(self.width * (1 + self.dials), Access.COLUMNS)
+        return self._variant(lambda step: self._steered(step, self.dials), gains, straight)
+
     @cached_property
     def dialled(self) -> Recursion:
         """Gains in Fortran order, that follow the dials."""
-        width = self.width * (1 + self.dials)
-        return self._variant(
-            lambda step: self._steered(step, self.dials), Block(width, Access.COLUMNS)
-        )
+        return self._with_dials(straight=False)
 
-    def variant(self, gains: Any) -> Recursion:
+    @cached_property
+    def straight(self) -> Recursion:
+        """As `dialled`, in the straight form."""
+        return self._with_dials(straight=True)
+
+    def variant(self, gains: Any, straight: bool = False) -> Recursion:
         """The variant that takes this array of gains. None is the prior."""
         if gains is None or not self.width:
             return self.plain
-        return self.fixed if gains.flags.c_contiguous else self.dialled
+        if gains.flags.c_contiguous:
+            return self.fixed
+        return self.straight if straight else self.dialled
+
+    def drift_terms(self) -> Program:
+        """What straightens the gains around a path. Buffers: the path, xi, the blocks, the terms.
+
+        The terms of a row are the intercept and the slope of the drift in units of noise, and
+        the factor by which the step multiplies an error.
+        """
+        inputs, z = self.recursion.inputs(Access.ROW), read(STATE, 0)
+
+        def body(step: Step) -> Body:
+            drift = self._drifts.get(step, (0.0,))[0]
+            slope, growth = jacobian([drift, *step.state], [z])[:, 0]
+            terms = with_buffer([drift - slope * z, slope, growth], STATE, [read(STATE, 0, 1)])
+            return assign(len(inputs), terms)
+
+        bodies = tuple(map(body, self.recursion.steps))
+        return compile_loop(Loop((*inputs, Buffer(3, Access.ROW)), bodies))
 
     def segments(self, horizon: int | None = None) -> Indices:
         """The segments, copying the given path from the row `horizon` on."""

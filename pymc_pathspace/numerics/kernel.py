@@ -9,9 +9,11 @@ angle, which solves the Gaussian part exactly, and kicks again. With kicks of ta
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numba import typeof
 
 from pymc_pathspace.numerics.binding import compiled, invoke
 from pymc_pathspace.numerics.frame import Frame, add_multiple, copy, inner, place, pull_back
@@ -154,6 +156,7 @@ class Kernel:
         full = target.bind(reference.steering, gradient=gradient, snapshot=True)
         self._bindings = brief, full
         self._rng: np.random.Generator | None = None
+        self._run: Callable[..., tuple[float, int, int, int]] | None = None
         self.model = Model(
             full.address,
             *(binding.table_address for binding in self._bindings),
@@ -184,5 +187,7 @@ class Kernel:
         """Make some transitions."""
         if rng is not self._rng:
             self._rng, self._bits = rng, Bits.of(rng)
-        fixed = self.reference.frame, self.model
-        return Outcome(*_transitions(*fixed, self.state, self._trial, move, self._bits, iterations))
+        arguments = self.reference.frame, self.model, self.state, self._trial, move, self._bits
+        if self._run is None:  # Inferring the types at each call would take as long as a step.
+            self._run = _transitions.compile(tuple(map(typeof, (*arguments, iterations))))
+        return Outcome(*self._run(*arguments, iterations))

@@ -7,6 +7,8 @@ function serves every purpose; which loops and gains it is bound to decides what
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +56,8 @@ class Steering(NamedTuple):
     dials: Array
     #: The log Jacobian from eta to xi with the dials at zero.
     log_determinant: float = 0.0
+    #: Whether the one stack takes its straight form.
+    straight: bool = False
 
 
 class Reference(NamedTuple):
@@ -71,6 +75,11 @@ class Reference(NamedTuple):
 def _split(flat: Array, shapes: Sequence[Shape]) -> list[Array]:
     ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
     return [flat[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
+
+
+@lru_cache(maxsize=64)
+def _inverse(feedback: Feedback) -> int:
+    return feedback.inverse().address
 
 
 class Target:
@@ -141,7 +150,7 @@ class Target:
         if gradient:
             writes |= {("gradient", k): x for k, x in self.named(self.gradient).items()}
         for i, (stack, gains) in enumerate(zip(self.stacks, steering.gains, strict=True)):
-            programs = stack.feedback.variant(gains).addresses()
+            programs = stack.feedback.variant(gains, steering.straight).addresses()
             programs[1] = programs[1] if gradient or inputs else idle().address
             reads[i, "programs"] = programs
             reads[i, "segments"] = stack.feedback.segments(horizons[i] if horizons else None)
@@ -163,8 +172,30 @@ class Target:
         energy = self.snapshot[ENERGY] if binding() else np.inf
         return float(energy) if np.isfinite(energy) else np.inf
 
+    @cached_property
+    def at_given(self) -> Binding:
+        """An evaluation that takes each path with noise from `given`, and writes the inputs."""
+        horizons = [0 if recursion.noises else None for recursion in self.recursions]
+        return self.bind(self.prior, inputs=True, horizons=horizons)
+
+    @cached_property
+    def at_prior(self) -> Binding:
+        """An evaluation that takes the position's noise as the model's own, for a snapshot."""
+        return self.bind(self.prior, snapshot=True)
+
+    def drift_terms(self, snapshot: Array) -> Array:
+        """`Feedback.drift_terms` for a snapshot of a target with one stack."""
+        ((feedback, *_),), (path,) = self.stacks, self.paths_of(snapshot)
+        self.theta[:], self.given[0][:] = self.theta_of(snapshot), path
+        self.at_given()
+        terms = np.empty((len(path), 3))
+        buffers = [path, *self.noises_of(snapshot), *self.blocks[0], terms]
+        run(feedback.drift_terms().address, feedback.segments(), buffers)
+        return terms
+
     def position_of(self, snapshot: Array, steering: Steering) -> Array:
         """The position at which these gains give the snapshot's path."""
+        snapshot = snapshot.copy()  # It may be the one that an evaluation overwrites.
         theta, (centre, radius, _) = self.theta_of(snapshot), steering.dials
         dials = radius * np.tanh((theta[self.layout.dials] - centre) / radius)
         parts = [theta]
@@ -177,8 +208,11 @@ class Target:
         ):
             feedback, eta = stack.feedback, xi.copy()
             if gains is not None and xi.size:
+                if steering.straight:
+                    intercept, slope, _ = self.drift_terms(snapshot).T
+                    xi = xi + (intercept + slope * np.roll(path[:, 0], 1))[:, None]
                 unread = [eta] * len(stack.block_sizes)
                 buffers = [path, xi, *unread, gains, eta, *[dials] * bool(feedback.dials), eta]
-                run(feedback.inverse().address, feedback.segments(), buffers)
+                run(_inverse(feedback), feedback.segments(), buffers)
             parts.append(eta.ravel())
         return np.concatenate(parts)

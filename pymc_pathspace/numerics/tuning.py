@@ -11,8 +11,8 @@ from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.target import LOG_LIKELIHOOD, Target
 
 QUARTER_TURN = math.pi / 2
-#: Transitions are repeated until the correlation between stored draws is about this.
-_CORRELATION = 0.3
+#: The least mean angle of a trajectory. A little past a quarter turn makes up for rejections.
+SHORTEST = 1.7
 
 
 @dataclass
@@ -67,16 +67,27 @@ def correlations(series: Array, variances: Array | None = None) -> tuple[float, 
     return first, worst(sizes, sizes.var(axis=0))
 
 
-def next_length(length: float, correlation: float, acceptance: float) -> float:
+def next_length(length: float, iterations: int, correlation: float, acceptance: float) -> float:
     """The trajectory's angle that turns the slowest direction through about a quarter turn.
 
     Longer ones overshoot: they raise the bulk ESS and lower the tail ESS.
     """
-    cosine = np.clip(1 - (1 - correlation) / max(acceptance, 0.3), -1.0, 0.99)
-    return float(np.clip(length * np.clip(1.4 / math.acos(cosine), 0.7, 2.0), QUARTER_TURN, 10.0))
+    if correlation < 0.3:
+        return max(SHORTEST, 0.7 * length) if correlation < -0.2 else length
+    cosine = 1 - (1 - correlation ** (1 / iterations)) / max(acceptance, 0.3)
+    if cosine < 0.2:
+        return length
+    return min(length * min(1.7 / math.acos(min(cosine, 0.99)), 2.0), 8.0)
 
 
-def next_iterations(iterations: int, correlation: float, most: float) -> int:
-    """The transitions for each stored draw, given the correlation with the present number."""
-    factor = math.log(_CORRELATION) / math.log(min(max(correlation, 0.05), 0.85))
-    return max(1, int(min(iterations * factor + 0.6, most)))
+def next_iterations(iterations: int, correlation: float, most: float, final: bool) -> int:
+    """The transitions for each stored draw, given the correlation with the present number.
+
+    During tuning, draws are left correlated enough for the correlation to be measured.
+    """
+    goal, tolerated = (0.2, 0.33) if final else (0.45, 0.6)
+    if correlation > tolerated:
+        iterations = math.ceil(iterations * math.log(goal) / math.log(min(correlation, 0.9)) - 0.3)
+    elif correlation < 0.05:
+        iterations = math.ceil(0.6 * iterations)
+    return max(1, int(min(iterations, most)))

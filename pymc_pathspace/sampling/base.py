@@ -108,6 +108,8 @@ class PathStep(BlockedStep):
                 )
             self.default_tune_steps = 1000
             _log.info("The model has no gradient, so PCN keeps the prior as the paths' reference.")
+        elif not self.posterior.layout.parameters:
+            self.default_tune_steps = 150
         self.priors = Priors(self.model, self.posterior)
         self.posterior.compile()
 

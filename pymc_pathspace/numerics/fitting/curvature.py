@@ -6,7 +6,7 @@ are averaged over antithetic draws of the noise, which is Fisher's identity if t
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,33 +19,44 @@ from pymc_pathspace.numerics.target import Steering, Target
 MAX_DENSE, _MAX_SHEAR = 1500, 50_000_000
 
 
-def with_dials(smoother: Smoother, mode: Mode, widths: Array, iterations: int = 1) -> Steering:
+def _gains(target: Target, mode: Mode, straight: bool) -> dict[int, Array]:
+    gains = {i: own for i, own in enumerate(mode.steering.gains) if own is not None}
+    if straight:
+        gains[0] = gains[0] + target.drift_terms(mode.snapshot) * [1, 1, 0]
+    return gains
+
+
+def with_dials(
+    smoother: Smoother, mode: Mode, widths: Array, iterations: int = 1, straight: bool = False
+) -> Steering:
     """The mode's gains, and their slopes in each dial, from fits `widths` away on either side."""
-    target, base = smoother.target, mode.steering
+    target = smoother.target
     theta, dials = target.theta_of(mode.snapshot), target.layout.dials
-    columns = {i: [base.gains[i]] for i in smoother.noisy}
-    settings = np.array([theta[dials], 1e3 * widths[dials], 0 * theta[dials]])
+    columns = {i: [gains] for i, gains in _gains(target, mode, straight).items()}
+    centres, radii, slopes = theta[dials], 1e3 * widths[dials], np.zeros(len(dials))
     for j, dial in enumerate(dials):
         step = widths[dial] * (np.arange(len(theta)) == dial)
-        sides = [smoother.fit(theta + sign * step, mode.snapshot, iterations) for sign in (1, -1)]
-        above, below = (mode, mode) if None in sides else sides
+        high, low = (
+            smoother.fit(theta + sign * step, mode.snapshot, iterations) for sign in (1, -1)
+        )
+        above, below = (
+            _gains(target, x, straight) for x in ((high, low) if high and low else (mode, mode))
+        )
         for i, (gains, *_) in columns.items():
-            feedback, high, low = (
-                target.stacks[i].feedback,
-                above.steering.gains[i],
-                below.steering.gains[i],
-            )
+            feedback = target.stacks[i].feedback
             diagonal, gain = feedback.diagonal_columns, feedback.gain_columns
-            slope = high - low
-            slope[:, diagonal] = np.log(high[:, diagonal] / low[:, diagonal])
+            slope = above[i] - below[i]
+            slope[:, diagonal] = np.log(above[i][:, diagonal] / below[i][:, diagonal])
             slope /= 2 * widths[dial]
             columns[i].append(slope)
             # Within the radius no gain changes sign, which would make the feedback unstable.
             relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
-            rate = max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / settings[1, j])
-            settings[1:, j] = 1 / rate, settings[2, j] + slope[:, diagonal].sum()
+            radii[j] = 1 / max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / radii[j])
+            slopes[j] += slope[:, diagonal].sum()
     joined = {i: np.asfortranarray(np.hstack(parts)) for i, parts in columns.items()}
-    return Steering(tuple(map(joined.get, range(len(base.gains)))), settings, base.log_determinant)
+    gains = tuple(map(joined.get, range(len(target.stacks))))
+    settings = np.array([centres, radii, slopes])
+    return Steering(gains, settings, mode.steering.log_determinant, straight)
 
 
 def antithetic(thetas: Sequence[Array], noises: Sequence[Array]) -> list[Array]:
@@ -118,9 +129,16 @@ class Quadratic(NamedTuple):
 
 
 def expand(
-    energy: Averaged, scale: Array, widths: Array, rng: np.random.Generator, shear: bool = True
+    energy: Averaged,
+    scale: Array,
+    widths: Array,
+    rng: np.random.Generator,
+    solve: Callable[[Array], Array] | None = np.asarray,
 ) -> Quadratic | None:
-    """Differentiate in the parameters. `scale` is their prior spread, and `widths` a closer guess."""
+    """Differentiate in the parameters. `scale` is their prior spread, `widths` a closer guess.
+
+    `solve` divides by the curvature in eta, as far as it is known. With None, eta stays fixed.
+    """
     count, size = energy.target.parameters, energy.target.size
     value, gradient = energy()
     if value == np.inf:
@@ -133,36 +151,38 @@ def expand(
         signs = rng.choice([-1.0, 1.0], size=(32, count))
         diagonal = np.mean([s * along(s * widths)[:count] for s in signs], axis=0) / widths
         return Quadratic(gradient[:count], scale, None, np.abs(diagonal) * scale**2 + 0.25, None)
-    kept = size if shear and count * size <= _MAX_SHEAR else count
+    kept = size if solve and count * size <= _MAX_SHEAR else count
     rows = np.empty((count, kept))
     for i, unit in enumerate(np.eye(count)):
         rows[i] = along(widths * unit)[:kept] / widths[i]
     hessian, coupling = (rows[:, :count] + rows[:, :count].T) / 2, None
-    if kept > count:
-        hessian, coupling = _marginalise(energy, gradient, hessian, -rows[:, count:])
+    if solve and kept > count:
+        mixed = rows[:, count:]
+        hessian, coupling = _marginalise(energy, gradient, hessian, mixed, -solve(mixed))
     precisions, axes = np.linalg.eigh(hessian * np.outer(scale, scale))
     # Where the energy is flat or concave, the prior's spread is the best guess.
     return Quadratic(gradient[:count], scale, axes, np.maximum(np.abs(precisions), 0.25), coupling)
 
 
 def _marginalise(
-    energy: Averaged, gradient: Array, hessian: Array, shear: Array
+    energy: Averaged, gradient: Array, hessian: Array, mixed: Array, shear: Array
 ) -> tuple[Array, Array | None]:
     """The Hessian in the parameters when eta follows them, and the shear by which it does.
 
-    If the curvature in eta is the identity the shear is minus the mixed derivative. It need not
-    be, so we measure the curvature along each row, and shorten the row to suit.
+    The given shear rests on a guess at the curvature in eta. So we measure the curvature along
+    each of its rows, and shorten the row to suit.
     """
-    count, norms = len(hessian), np.linalg.norm(shear, axis=1)
-    (matter,) = np.nonzero(norms**2 > 0.02 * np.abs(np.diagonal(hessian)))
+    count, cross = len(hessian), -shear @ mixed.T
+    (matter,) = np.nonzero(np.diagonal(cross) > 0.02 * np.abs(np.diagonal(hessian)))
     if not len(matter):
         return hessian, None
     bends = np.zeros((count, count))
     for i in matter:
-        direction = np.concatenate([np.zeros(count), shear[i] / norms[i]])
-        bends[i] = shear @ energy.product(direction, gradient)[count:] * norms[i]
+        norm = np.linalg.norm(shear[i])
+        direction = np.concatenate([np.zeros(count), shear[i] / norm])
+        bends[i] = shear @ energy.product(direction, gradient)[count:] * norm
     shares = np.zeros(count)
-    shares[matter] = 1 / np.maximum(np.diagonal(bends)[matter] / norms[matter] ** 2, 0.5)
-    cross = shares[:, None] * (shear @ shear.T)
+    shares[matter] = 1 / np.maximum(bends[matter, matter] / cross[matter, matter], 0.5)
+    cross *= shares[:, None]
     bends = np.outer(shares, shares) * (bends + bends.T) / 2
     return hessian - cross - cross.T + bends, shares[:, None] * shear

@@ -15,10 +15,13 @@ from pymc_pathspace.numerics.fitting.curvature import (
     expand,
     with_dials,
 )
+from pymc_pathspace.numerics.fitting.low_rank import Correction, correction
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.target import Reference, Target
+
+_MAX_GROWTH = 1e5
 
 
 class Gaussian(NamedTuple):
@@ -100,29 +103,57 @@ class Fitter:
     def __init__(self, smoother: Smoother, scale: Array, rng: np.random.Generator) -> None:
         self.smoother, self.target, self.scale, self.rng = smoother, smoother.target, scale, rng
 
-    def fitted(self, mode: Mode, widths: Array, draws: Array | None = None) -> Reference | None:
+    def _correction(self, steering: Steering, theta: Array) -> Correction:
+        count, size = len(theta), self.target.size - len(theta)
+        at_mode = Averaged(self.target, steering, [_centre(self.target, theta)])
+        _, gradient = at_mode()
+
+        def hessian(direction: Array) -> Array:
+            return at_mode.product(np.concatenate([np.zeros(count), direction]), gradient)[count:]
+
+        if not size:
+            return Correction(np.zeros((0, 0)), np.zeros(0))
+        return correction(hessian, self.rng.standard_normal(size))
+
+    def can_straighten(self, mode: Mode) -> bool:
+        """Whether the paths have a straight form, and one whose noise gives them back.
+
+        Its noise holds the path only to round-off, which unstable dynamics would magnify.
+        """
+        target = self.target
+        if len(target.stacks) != 1 or not target.stacks[0].feedback.can_straighten:
+            return False
+        growth = np.cumsum(np.log(np.abs(target.drift_terms(mode.snapshot)[:, 2]) + 1e-30))
+        return bool(np.max(growth - np.minimum.accumulate(growth)) < np.log(_MAX_GROWTH))
+
+    def fitted(
+        self, mode: Mode, widths: Array, draws: Array | None = None, straight: bool = False
+    ) -> Reference | None:
         """The reference around a mode, with the spread of any draws of the parameters."""
         target = self.target
-        theta = target.theta_of(mode.snapshot)
-        steering = with_dials(
-            self.smoother, mode, np.minimum(widths, 0.5 * self.scale), iterations=2
-        )
+        theta, secants = target.theta_of(mode.snapshot), np.minimum(widths, 0.5 * self.scale)
+        steering = with_dials(self.smoother, mode, secants, iterations=2, straight=straight)
+        low_rank = self._correction(steering, theta)
         thetas = [theta] if draws is None else list(draws[[len(draws) // 2, -1]])
-        noises = list(self.rng.standard_normal((len(thetas), target.size - target.parameters)))
+        noises = self.rng.standard_normal((len(thetas), target.size - target.parameters))
+        noises = low_rank._replace(stretches=low_rank.stretches**0.5).solve(noises)
         for shrink in (1.0, 0.0):
-            positions = antithetic(thetas, [shrink * noise for noise in noises])
-            quadratic = expand(Averaged(target, steering, positions), self.scale, widths, self.rng)
+            energy = Averaged(target, steering, antithetic(thetas, list(shrink * noises)))
+            quadratic = expand(energy, self.scale, widths, self.rng, low_rank.solve)
             if quadratic is not None:
                 root = quadratic.root()
                 root = root if draws is None else _rescaled(root, draws, power=0.75, least=0.5)
-                return Reference(steering, Frame.of(_centre(target, theta), root, quadratic.shear))
+                frame = Frame.of(_centre(target, theta), root, quadratic.shear)
+                directions = np.pad(low_rank.directions, [(0, 0), (len(theta), 0)])
+                frame = frame._replace(directions=directions, stretches=low_rank.stretches)
+                return Reference(steering, frame)
         return None
 
     def prior(self, snapshot: Array, widths: Array, draws: Array | None = None) -> Reference | None:
         """The prior on the paths. The parameters get their spread at the snapshot's noise."""
         target = self.target
         energy = Averaged(target, target.prior, [target.position_of(snapshot, target.prior)])
-        quadratic = expand(energy, self.scale, widths, self.rng, shear=False)
+        quadratic = expand(energy, self.scale, widths, self.rng, solve=None)
         if quadratic is None:
             return None
         theta, root = target.theta_of(snapshot), quadratic.root()

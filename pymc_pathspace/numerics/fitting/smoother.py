@@ -51,10 +51,7 @@ class Smoother:
         }
         stacks = range(len(target.stacks))
         working = target.prior._replace(gains=tuple(map(self._gains.get, stacks)))
-        horizons = [0 if i in self.noisy else None for i in stacks]
-        self._at_given = target.bind(target.prior, inputs=True, horizons=horizons)
         self._steered = target.bind(working, snapshot=True)
-        self._free = target.bind(target.prior, snapshot=True)
         #: The components on which the likelihood has been seen to depend.
         self._observed: dict[int, Array] = {}
 
@@ -67,7 +64,7 @@ class Smoother:
         target = self.target
         for i in self.noisy:
             target.given[i][:] = paths[i]
-        if target.energy(self._at_given) == np.inf:
+        if target.energy(target.at_given) == np.inf:
             return None
         gradients, found = [gradient.copy() for gradient in target.path_gradients], {}
         for i in self.noisy:
@@ -75,7 +72,7 @@ class Smoother:
             for a in np.flatnonzero(self._observed.get(i, np.ones(given.shape[1]))):
                 sizes = _probe_sizes(paths[i][:, a])
                 given[:, a] += sizes
-                self._at_given()
+                target.at_given()
                 given[:, a] = paths[i][:, a]
                 change = target.path_gradients[i] - gradients[i]
                 (rows,) = np.nonzero(change.any(axis=1))
@@ -90,7 +87,7 @@ class Smoother:
                 self._observed[i] = curvature.any(axis=(0, 1)) | gradients[i].any(axis=0)
             found[i] = Likelihood(gradients[i], rows, _positive(curvature))
         if len(self.noisy) > 1:
-            self._at_given()  # The probes also moved the blocks of any path that another drives.
+            target.at_given()  # The probes also moved the blocks of any path that another drives.
         return found
 
     def _sweep(self, snapshot: Array) -> float:
@@ -124,7 +121,7 @@ class Smoother:
         target, energy = self.target, np.inf
         target.position[:], target.theta[:] = 0.0, theta
         if not self.noisy:
-            found = target.energy(self._free) < np.inf
+            found = target.energy(target.at_prior) < np.inf
             return Mode(target.snapshot.copy(), target.prior) if found else None
         for _ in range(iterations):
             fall = self._sweep(near)
@@ -147,7 +144,7 @@ class Smoother:
     def solved(self, position: Array) -> Array:
         """The snapshot for a position whose noise is the model's own. It may not be finite."""
         self.target.position[:] = position
-        self.target.snapshot[ENERGY] = self.target.energy(self._free)
+        self.target.snapshot[ENERGY] = self.target.energy(self.target.at_prior)
         return self.target.snapshot.copy()
 
     def filtered(self, near: Array, rng: np.random.Generator) -> Array | None:
@@ -170,7 +167,7 @@ class Smoother:
         for _ in range(10):
             if data is None:
                 break
-            energy, steps = target.energy(self._at_given), {}
+            energy, steps = target.energy(target.at_given), {}
             for i, own in data.items():
                 directions, best, _ = newton_targets(paths[i], own)
                 steps[i] = np.zeros_like(paths[i])
@@ -178,7 +175,7 @@ class Smoother:
             for share in _BACKTRACKING:
                 for i, step in steps.items():
                     target.given[i][:] = paths[i] + share * step
-                if (fall := energy - target.energy(self._at_given)) >= 0:
+                if (fall := energy - target.energy(target.at_given)) >= 0:
                     break
             if not fall > 0.05 * sum(len(own.rows) for own in data.values()):
                 break
