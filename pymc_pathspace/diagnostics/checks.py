@@ -133,7 +133,9 @@ def _collapsed_step(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]
     if (steps := read_stat(idata, "step_size")) is None:
         return
     typical = np.median(steps, axis=1)
-    collapsed = typical < np.maximum(_MIN_STEP, typical.max(axis=0) / _MAX_STEP_RATIO)
+    # The theta scheme's step is a time, in the model's units, and not an angle.
+    floor = _MIN_STEP if read_stat(idata, "theta") is None else 0.0
+    collapsed = typical < np.maximum(floor, typical.max(axis=0) / _MAX_STEP_RATIO)
     if collapsed.any():
         yield _blame(
             "collapsed_step",

@@ -17,6 +17,16 @@ GAUSS_POINTS = 5
 _MAX_OVERLAP = 8
 
 
+def rule_points(rule: str) -> tuple[Array, Array]:
+    """Return where a rule reads the linear interpolant, as fractions of a cell, and the weights."""
+    if rule == "trapezoid":
+        return np.array([0.0, 1.0]), np.array([0.5, 0.5])
+    if rule != "fe":
+        raise ValueError(f"rule must be 'trapezoid' or 'fe', not {rule!r}.")
+    points, weights = np.polynomial.legendre.leggauss(GAUSS_POINTS)
+    return (points + 1) / 2, weights / 2
+
+
 def cell_integrals(
     F: Callable[[TensorVariable], Any], states: TensorVariable, widths: Array, rule: str
 ) -> TensorVariable:
@@ -24,16 +34,13 @@ def cell_integrals(
     if rule == "trapezoid":
         values = _apply(F, states)
         means = (values[:-1] + values[1:]) / 2
-    elif rule == "fe":
-        points, weights = np.polynomial.legendre.leggauss(GAUSS_POINTS)
+    else:
         # A cell of no width joins two groups, and F need not be defined between their states.
         rise = (states[1:] - states[:-1]) * _leading(widths > 0, states.ndim)
         means = sum(
-            _apply(F, states[:-1] + rise * ((point + 1) / 2)) * (weight / 2)
-            for point, weight in zip(points, weights, strict=True)
+            _apply(F, states[:-1] + rise * fraction) * weight
+            for fraction, weight in zip(*rule_points(rule), strict=True)
         )
-    else:
-        raise ValueError(f"rule must be 'trapezoid' or 'fe', not {rule!r}.")
     return means * _leading(widths, means.ndim)
 
 
