@@ -14,6 +14,7 @@ from pymc_pathspace.analysis.extrapolation import Extrapolation, extrapolate
 from pymc_pathspace.analysis.quantities import moments, shared_quantities
 from pymc_pathspace.analysis.runs import Build, Folder, Run, nested_grids, run_all
 from pymc_pathspace.analysis.study_plots import plot_refinement
+from pymc_pathspace.analysis.total_variation import total_variation
 from pymc_pathspace.diagnostics.checks import Finding, check, warn
 from pymc_pathspace.grid import Grid
 
@@ -118,6 +119,43 @@ class RefinementStudy:
         as in `summary`, and `kwargs` as in `plot_path`.
         """
         return plot_refinement(self.summary(tolerance, times), tolerance, **kwargs)
+
+    def total_variation(
+        self,
+        embedded: bool = False,
+        *,
+        factor: int = 4,
+        pairs: int = 8,
+        random_seed: int | np.random.Generator | None = 0,
+    ) -> pd.DataFrame:
+        """Estimate the distance from each level's law to that of its refinement.
+
+        The distance is the integral of ``|p - q|``, from 0 to 2, over the level's nodes and the
+        parameters. Each path on the grid needs a constant sigma. Nothing is sampled again.
+
+        Parameters
+        ----------
+        embedded : bool
+            Fill the level in with Brownian bridges and compare on all the fine nodes, in place of
+            projecting the refinement on the level's nodes. Then ``lower`` equals ``upper``.
+        factor : int
+            The refinement splits each cell into so many. Of an error of order 1/n, the default
+            shows three quarters.
+        pairs : int
+            The antithetic pairs of bridges for each draw. More narrow the bracket.
+        random_seed : int or Generator, optional
+            For the bridges.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by n. ``lower`` and ``upper`` bracket the distance, each within about
+            ``mcse``. ``verdict`` is "unresolved" unless ``lower`` exceeds both half of ``upper``
+            and three errors. ``slope``, of the log distance against log n, is fitted to the
+            resolved levels, and is NaN with fewer than three.
+        """
+        levels = list(zip(self.grids, self.idatas, strict=True))
+        return total_variation(self.build, levels, embedded, factor, pairs, random_seed)
 
     def __repr__(self) -> str:
         failed = f", failed={list(self.failures)}" if self.failures else ""
