@@ -2,6 +2,7 @@
 
 from pymc_pathspace.analysis import (
     compare_samplers,
+    log_evidence,
     plot_path,
     plot_path_ess,
     plot_phase,
@@ -14,13 +15,17 @@ from pymc_pathspace.processes import (
     BrownianBridge,
     BrownianMotion,
     Diffusion,
+    Dirichlet,
     IntegratedBrownianMotion,
     Matern,
+    Neumann,
     OrnsteinUhlenbeck,
+    Robin,
+    StationarySPDE,
     lorenz63,
     lorenz96,
 )
-from pymc_pathspace.sampling import PCN, PathHMC, SPDELangevin, sample
+from pymc_pathspace.sampling import PCN, PathHMC, SPDELangevin, sample, sample_tempered
 
 __all__ = [
     "ODE",
@@ -28,15 +33,20 @@ __all__ = [
     "BrownianBridge",
     "BrownianMotion",
     "Diffusion",
+    "Dirichlet",
     "Grid",
     "IntegratedBrownianMotion",
     "Matern",
+    "Neumann",
     "OrnsteinUhlenbeck",
     "PathHMC",
     "PathSamplingWarning",
+    "Robin",
     "SPDELangevin",
+    "StationarySPDE",
     "check",
     "compare_samplers",
+    "log_evidence",
     "lorenz63",
     "lorenz96",
     "plot_path",
@@ -44,5 +54,6 @@ __all__ = [
     "plot_phase",
     "refinement_study",
     "sample",
+    "sample_tempered",
     "summary",
 ]

@@ -6,9 +6,10 @@ function serves every purpose; which loops and gains it is bound to decides what
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ class Reference(NamedTuple):
 
 
 def _split(flat: Array, shapes: Sequence[Shape]) -> list[Array]:
-    ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
+    ends = [0, *accumulate(map(math.prod, shapes))]
     return [flat[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
 
 

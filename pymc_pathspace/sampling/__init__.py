@@ -2,5 +2,6 @@
 
 from pymc_pathspace.sampling.sample import sample
 from pymc_pathspace.sampling.steps import PCN, PathHMC, SPDELangevin
+from pymc_pathspace.sampling.tempered import sample_tempered
 
-__all__ = ["PCN", "PathHMC", "SPDELangevin", "sample"]
+__all__ = ["PCN", "PathHMC", "SPDELangevin", "sample", "sample_tempered"]
