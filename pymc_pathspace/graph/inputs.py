@@ -14,6 +14,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
 from pymc_pathspace.graph.static import current_value, is_constant, shape_of
+from pymc_pathspace.graph.zeros import always_zero
 from pymc_pathspace.grid import Grid, PathAt
 from pymc_pathspace.numerics.recursion import FIRST_BLOCK, Array, Block, Indices, Recursion, Step
 from pymc_pathspace.numerics.symbolic.expression import (
@@ -68,7 +69,7 @@ class Inputs:
         else:
             self.widths = grid.nodes.ravel() - begins
         self._begins = begins
-        self._numbers: list[float] = []
+        self._numbers: dict[float, int] = {}
         self._blocks: list[Block] = [Block(0)]
         self._tensors: list[Any] = [None]
         self._known: dict[Any, Any] = {}
@@ -92,9 +93,7 @@ class Inputs:
     def _number(self, value: float) -> Value:
         if value.is_integer() and abs(value) <= _LARGEST_LITERAL:
             return value
-        if value not in self._numbers:
-            self._numbers.append(value)
-        return read(FIRST_BLOCK, self._numbers.index(value))
+        return read(FIRST_BLOCK, self._numbers.setdefault(value, len(self._numbers)))
 
     def constant(self, array: Any) -> Values:
         """Numbers that are the same at every step."""
@@ -102,7 +101,7 @@ class Inputs:
         if self.groups in array.shape:  # Every group must get the same expressions.
             key = (array.shape, array.tobytes())
             buffer = self.once(key, lambda: self._add(array, array.size, Access.SHARED))
-            return reads(buffer, array.size).reshape(array.shape)
+            return self._with_zeros(reads(buffer, array.size).reshape(array.shape), array == 0)
         return values([self._number(x) for x in array.ravel().tolist()]).reshape(array.shape)
 
     def parameter(self, tensor: TensorVariable) -> Values:
@@ -114,30 +113,40 @@ class Inputs:
         entries = reads(self.once(tensor, lambda: self._add(tensor, size, Access.SHARED)), size)
         if self._chaotic and tensor.owner and isinstance(tensor.owner.op, Elemwise | MakeVector):
             entries = values([apply("snap", x) for x in entries])
-        return entries.reshape(shape)
+        return (
+            self._with_zeros(entries.reshape(shape), always_zero(tensor))
+            if shape
+            else entries.reshape(())
+        )
+
+    def _with_zeros(self, entries: Values, zero: Any) -> Values:
+        """Write in the zeros that every group shares, whichever axis turns out to be theirs."""
+        axes = tuple(axis for axis, size in enumerate(entries.shape) if size == self.groups)
+        return values(np.where(zero.all(axis=axes, keepdims=True), 0.0, entries))
+
+    def _table(self, table: Any, access: Access, index: Indices | None = None) -> Values:
+        shape = shape_of(pt.as_tensor(table))[1:]
+        width = int(np.prod(shape))
+        return reads(self._add(table, width, access, index), width).reshape(shape)
 
     def indexed(self, table: Any, index: Indices) -> Values:
         """The row of a table that `index` names for each step."""
-        shape = shape_of(pt.as_tensor(table))[1:]
-        width = int(np.prod(shape))
-        return reads(self._add(table, width, Access.INDEXED, index), width).reshape(shape)
+        return self._table(table, Access.INDEXED, index)
 
     def per_row(self, table: Any) -> Values:
         """A table with a row for each step."""
-        shape = shape_of(pt.as_tensor(table))[1:]
-        width = int(np.prod(shape))
-        return reads(self._add(table, width, Access.ROW), width).reshape(shape)
+        return self._table(table, Access.ROW)
 
-    def along(self, path: TensorVariable, fraction: float) -> Values:
+    def _along(self, path: TensorVariable, fraction: float) -> Values:
         """Another path on this grid, interpolated a fraction of the way through the cell."""
         # Reading the solved path itself lets the sampler run the two recursions as one.
         node, axes = path.owner, len(self.grid.shape)
         if node and isinstance(node.op, ViewOp):
-            return self.along(node.inputs[0], fraction)
+            return self._along(node.inputs[0], fraction)
         if node and isinstance(node.op, Subtensor) and all(map(is_constant, node.inputs[1:])):
             index = indices_from_subtensor([*map(current_value, node.inputs[1:])], node.op.idx_list)
             if index[:axes] == (slice(None),) * axes:
-                return values(self.along(node.inputs[0], fraction)[index[axes:]])
+                return values(self._along(node.inputs[0], fraction)[index[axes:]])
         shape = shape_of(path)[axes:]
         width = int(np.prod(shape))
         buffer = self.once(("path", path), lambda: self._add(path, width, Access.ROW))
@@ -147,12 +156,11 @@ class Inputs:
     def driver(self, grid: Grid, path: Variable, fraction: float) -> Values:
         """Another path on any grid, interpolated a fraction of the way through the cell."""
         if grid == self.grid and self._extend is None:
-            return self.along(path, fraction)
+            return self._along(path, fraction)
         key = ("driver", path, fraction)
-        return self.once(key, lambda: self.per_row(self.resampled(grid, path, fraction)))
+        return self.once(key, lambda: self.per_row(self._resampled(grid, path, fraction)))
 
-    def resampled(self, grid: Grid, path: Variable, fraction: float) -> TensorVariable:
-        """A path on any grid, as a table with a row for each step of this one."""
+    def _resampled(self, grid: Grid, path: Variable, fraction: float) -> TensorVariable:
         groups = self.grid.groups
         if grid.groups is not None and (groups is None or not groups.equals(grid.groups)):
             raise ValueError("a path with groups can only drive a path with the same groups.")
@@ -214,10 +222,8 @@ class Inputs:
         self, steps: Sequence[Step], kinds: Indices, noises: int
     ) -> tuple[Recursion, list[Variable]]:
         """The recursion with these steps, and the tensors of the blocks that they read."""
-        self._blocks[0], self._tensors[0] = (
-            Block(len(self._numbers)),
-            pt.constant(np.array(self._numbers)),
-        )
+        self._blocks[0] = Block(len(self._numbers))
+        self._tensors[0] = pt.constant(np.array(list(self._numbers), dtype=np.float64))
         found = {slot.buffer for step in steps for slot in slots(step.values())}
         used = sorted(buffer - FIRST_BLOCK for buffer in found if buffer >= FIRST_BLOCK)
         number = {FIRST_BLOCK + old: FIRST_BLOCK + new for new, old in enumerate(used)}

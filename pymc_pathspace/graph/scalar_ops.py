@@ -28,6 +28,12 @@ def _minimum(a: Value, b: Value) -> Value:
     return select(apply("<", b, a), b, a)
 
 
+def _modulo(a: Value, b: Value) -> Value:
+    rest = a - b * apply("floor", a / b)
+    # Division multiplies by a rounded reciprocal, which can fall just short of a whole quotient.
+    return select(apply("==", rest, b), 0.0, rest)
+
+
 def _softplus(a: Value) -> Value:
     positive = apply("<", 0, a)
     return select(positive, a, 0.0) + apply("log1p", apply("exp", select(positive, -a, a)))
@@ -56,6 +62,7 @@ _RULES: dict[type, Callable[..., Any]] = {
     ps.Sub: subtract,
     ps.Neg: negate,
     ps.TrueDiv: divide,
+    ps.Mod: _modulo,
     ps.Pow: power,
     ps.Sqr: lambda a: a * a,
     ps.Switch: select,

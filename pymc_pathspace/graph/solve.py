@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -80,6 +80,11 @@ class Programs(Op):
         return "Programs"
 
 
+@cache
+def _interpreted(source: str) -> Callable[..., Any]:
+    return compile_numba_function_src(source, "sweep", {"np": np, "run_loop": run})
+
+
 class _Sweep(Op):
     """An operation written once, as source that runs under NumPy and under numba."""
 
@@ -99,9 +104,7 @@ class _Sweep(Op):
         return "\n    ".join([f"def sweep(programs, segments, {', '.join(names)}):", *lines])
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
-        scope = {"np": np, "run_loop": run}
-        sweep = compile_numba_function_src(self.source(node), "sweep", scope)
-        results = sweep(*map(np.asarray, inputs))
+        results = _interpreted(self.source(node))(*map(np.asarray, inputs))
         for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
             cell[0] = result
 

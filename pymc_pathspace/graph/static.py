@@ -4,10 +4,37 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, walk
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import TensorVariable, basic, subtensor
+from pytensor.tensor.extra_ops import Repeat
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+
+UPDATES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
+#: Operations that only move the entries of their floating-point inputs about.
+MOVES = (
+    basic.Alloc,
+    basic.ExtractDiag,
+    basic.Join,
+    basic.MakeVector,
+    basic.Split,
+    Repeat,
+    Reshape,
+    subtensor.AdvancedSubtensor,
+    subtensor.Subtensor,
+    *UPDATES,
+)
+#: Operations whose value is that of their first input.
+VIEWS = (TypeCastingOp, SpecifyShape, CheckAndRaise, basic.ScalarFromTensor)
+
+
+def is_float(variable: Variable) -> bool:
+    """Whether the variable is a tensor of floating-point numbers, and so no index or shape."""
+    return isinstance(variable, TensorVariable) and variable.dtype.startswith("float")
 
 
 def is_traced(x: Any) -> bool:
@@ -15,13 +42,26 @@ def is_traced(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype == object
 
 
+def _value_parents(x: Variable) -> list[Variable]:
+    return [] if x.owner is None or isinstance(x.owner.op, Shape | Shape_i) else x.owner.inputs
+
+
 def is_constant(variable: Variable) -> bool:
     """Whether the variable depends on nothing but constants and shapes."""
+    found = walk([variable], _value_parents)
+    return all(x.owner is not None or isinstance(x, Constant) for x in found)
 
-    def parents(x: Variable) -> list[Variable]:
-        return [] if x.owner is None or isinstance(x.owner.op, Shape | Shape_i) else x.owner.inputs
 
-    return all(x.owner is not None or isinstance(x, Constant) for x in walk([variable], parents))
+def is_draw(variable: Variable) -> bool:
+    """Whether the variable is a distribution's own output, in a model or not."""
+    return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
+
+
+def foreign_draws(variables: Sequence[Variable], model: Any) -> list[Variable]:
+    """The random variables that these depend on and that the model does not know."""
+    known = set(model.root.basic_RVs)
+    found = walk(variables, lambda x: [] if is_draw(x) else _value_parents(x))
+    return [x for x in found if is_draw(x) and x not in known]
 
 
 def is_random(variable: Variable) -> bool:

@@ -13,39 +13,33 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Apply, Variable, vectorize_graph
-from pytensor.graph.traversal import ancestors
-from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor import TensorVariable, basic, subtensor
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
-from pytensor.tensor.extra_ops import Repeat
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_pathspace.graph.external import call_node
 from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.scalar_ops import scalar_rule
-from pymc_pathspace.graph.static import current_value, is_constant, is_traced, run_node
+from pymc_pathspace.graph.static import (
+    MOVES,
+    UPDATES,
+    VIEWS,
+    current_value,
+    is_constant,
+    is_float,
+    is_traced,
+    run_node,
+)
 from pymc_pathspace.grid import Grid, PathAt
 from pymc_pathspace.numerics.symbolic.expression import Values, values
 
-_UPDATES = (subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor)
-#: Operations that only move the entries of their floating-point inputs about.
-_MOVES = (
-    basic.Alloc,
-    basic.ExtractDiag,
-    basic.Join,
-    basic.MakeVector,
-    basic.Split,
-    Repeat,
-    Reshape,
-    subtensor.AdvancedSubtensor,
-    subtensor.Subtensor,
-    *_UPDATES,
-)
-_VIEWS = (TypeCastingOp, SpecifyShape, CheckAndRaise, basic.ScalarFromTensor)
+#: What is worth unrolling when it depends on the time alone. The rest may read long tables.
+_ENTRYWISE = (Elemwise, DimShuffle, MakeVector, *VIEWS)
 
 
 def _as_tensor(result: Any) -> TensorVariable:
@@ -68,7 +62,8 @@ class TracedFunction:
             raise TypeError(
                 f"the {label} failed on a symbolic state of shape {state_shape}, which is the "
                 f"shape of start: {error}\nIt takes (x, t) and is written in PyTensor, such as "
-                "lambda x, t: pt.switch(x > 0, -x, pt.sin(x)), with no math.sin or Python if."
+                "lambda x, t: pt.switch(x > 0, -x, pt.sin(x)), with no math.sin or Python if. "
+                "To look up a table, use pt.interp(t, times, table) or pt.as_tensor(table)[index]."
             ) from error
 
     def __call__(self, inputs: Inputs, state: Values, fraction: float) -> Values:
@@ -93,8 +88,11 @@ class _Replay:
         return value if is_traced(value) else self.inputs.constant(value)
 
     def _arguments_of(self, variable: Variable) -> frozenset[Variable]:
+        """Which of the state and the time a variable reads. Another path counts as state."""
         if variable not in self.depends:
             parents = variable.owner.inputs if variable.owner else []
+            if variable.owner and isinstance(variable.owner.op, PathAt):
+                parents = [self.x]
             self.depends[variable] = frozenset().union(*map(self._arguments_of, parents))
         return self.depends[variable]
 
@@ -115,8 +113,7 @@ class _Replay:
         if isinstance(node.op, OpFromGraph):
             return self.value(node.op.fgraph.bind(node.inputs)[variable.index])
         timed = arguments == {self.t}
-        # A sum over a long table is better done for all steps at once than unrolled.
-        results = None if timed and isinstance(node.op, CAReduce | Dot) else self._apply(node)
+        results = None if timed and not isinstance(node.op, _ENTRYWISE) else self._apply(node)
         if results is None and timed:
             return self._for_all_steps(variable)
         if results is None:
@@ -126,12 +123,17 @@ class _Replay:
 
     def _for_all_steps(self, variable: TensorVariable) -> Values:
         def tabulate() -> Values:
-            times = self.inputs.times(self.fraction)
-            table: dict[Variable, Variable] = {self.t: pt.constant(times)}
-            for x in ancestors([variable]):
-                if x.owner and isinstance(x.owner.op, PathAt):
-                    table[x] = self.inputs.resampled(*self._driver(x.owner), self.fraction)
-            return self.inputs.per_row(vectorize_graph(variable, table))
+            times = pt.constant(self.inputs.times(self.fraction))
+            table = vectorize_graph(variable, {self.t: times})
+            if table.ndim == variable.ndim:  # It reads only the shape of the time.
+                return self.inputs.parameter(table)
+            try:
+                return self.inputs.per_row(table)
+            except IndexError as error:
+                raise ValueError(
+                    f"a table is too short for the model times {times.data.min()} to "
+                    f"{times.data.max()} at which it is read: {str(error).splitlines()[0]}."
+                ) from error
 
         return self.inputs.once((variable, self.fraction), tabulate)
 
@@ -147,16 +149,19 @@ class _Replay:
         args = [self.value(x) for x in node.inputs]
         if not any(map(is_traced, args)):
             return run_node(node, args)
-        if isinstance(op, _VIEWS):
+        if isinstance(op, VIEWS):
             return args[:1]
         if isinstance(op, DimShuffle):
             return run_node(node, [self.traced(args[0])])
         if isinstance(op, Shape | Shape_i):
             return run_node(node, [np.empty(args[0].shape)])
-        if isinstance(op, _MOVES):
+        if isinstance(op, MOVES):
             return self._move(node, args)
         if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
             return [values(np.matmul(*map(self.traced, args)))]
+        if isinstance(op, CumOp):
+            accumulate = np.cumsum if op.mode == "add" else np.cumprod
+            return [values(accumulate(args[0], op.axis))]
         if not isinstance(op, Elemwise | CAReduce):
             return None
         rule = scalar_rule(op.scalar_op, node.outputs[0].type.dtype)
@@ -170,17 +175,15 @@ class _Replay:
 
     def _move(self, node: Apply, args: list[Any]) -> list[Any] | None:
         """Run the operation on the entries' serial numbers, and look up where they went."""
-        if any(is_traced(x) and not _is_float(v) for v, x in zip(node.inputs, args, strict=True)):
+        if any(is_traced(x) and not is_float(v) for v, x in zip(node.inputs, args, strict=True)):
             return None
-        if isinstance(node.op, _UPDATES) and not node.op.set_instead_of_inc:
+        if isinstance(node.op, UPDATES) and not node.op.set_instead_of_inc:
             return [self._increment(node, *map(self.traced, args[:2]), args[2:])]
         entries: list[Any] = []
         for i, variable in enumerate(node.inputs):
-            if _is_float(variable):
+            if is_float(variable):
                 array = self.traced(args[i])
-                args[i] = np.arange(len(entries), len(entries) + array.size, 1.0).reshape(
-                    array.shape
-                )
+                args[i] = (len(entries) + np.arange(float(array.size))).reshape(array.shape)
                 entries.extend(array.ravel())
         pool = values(entries)
         return [values(pool[np.asarray(serial, dtype=int)]) for serial in run_node(node, args)]
@@ -191,7 +194,3 @@ class _Replay:
             (counts,) = run_node(node, [np.zeros(base.shape), unit.reshape(change.shape), *indices])
             result = values(result + values(counts) * entry)
         return result
-
-
-def _is_float(variable: Variable) -> bool:
-    return isinstance(variable, TensorVariable) and variable.dtype.startswith("float")

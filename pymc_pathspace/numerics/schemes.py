@@ -5,33 +5,99 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, total, values
+from pymc_pathspace.numerics.symbolic.expression import (
+    Expression,
+    Value,
+    Values,
+    apply,
+    select,
+    total,
+    values,
+)
 from pymc_pathspace.numerics.transition import Chart, Transition, dot
 
 #: A drift or a noise matrix at a state, at a given fraction of the way through the cell.
 type Field = Callable[[Values, float], Values]
 
+#: A path that its equation absorbs at the bound stays this close, where its logarithm is finite.
+_SMALLEST_HEIGHT = 1e-60
+
+
+class Equation(NamedTuple):
+    """``dX = drift dt + sigma dW``, and the chart in whose coordinates a step is Gaussian."""
+
+    drift: Field
+    sigma: Field
+    chart: Chart
+
+    def in_chart(self, state: Values) -> tuple[Values, Field, Field]:
+        """The coordinates of a state, and the drift and noise of the coordinates.
+
+        For y = log(g), g = x - lower, Ito's formula gives ``f / g - |sigma / g|^2 / 2`` and
+        ``sigma / g``. At the coordinates of `state` the state itself is used, which saves an
+        exponential in each step.
+        """
+        current = self.chart.coordinates(state)
+
+        def scaled(field: Field, y: Values, fraction: float) -> Values:
+            x = state if all(y == current) else self.chart.state(y)
+            result = field(x, fraction).copy()
+            for i, low in self.chart.bounds():
+                result[i] = np.frompyfunc(_quotient, 2, 1)(result[i], values(x[i] - low))
+            return result
+
+        def sigma(y: Values, fraction: float) -> Values:
+            return scaled(self.sigma, y, fraction)
+
+        def drift(y: Values, fraction: float) -> Values:
+            result = scaled(self.drift, y, fraction)
+            for i, _ in self.chart.bounds():
+                row = sigma(y, fraction)[i]
+                result[i] -= 0.5 * dot(row, row)
+            return result
+
+        return current, drift, sigma
+
+
+def _without_factor(product: Value, factor: Value) -> Value | None:
+    if product is factor:
+        return 1.0
+    if isinstance(product, Expression) and product.op == "mul":
+        for part, other in (product.args, product.args[::-1]):
+            if (rest := _without_factor(part, factor)) is not None:
+                return rest * other
+    return None
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    """A quotient that cancels a factor however deep it is, so that additive noise shows as such."""
+    rest = _without_factor(a, b)
+    return a / b if rest is None else rest
+
 
 class Scheme(NamedTuple):
     """A one-step method, and its order: the weak one, for a stochastic scheme."""
 
-    step: Callable[[Field, Field, Values, Value], Transition]
+    #: From the equation, the state and the width of the cell.
+    step: Callable[[Equation, Values, Value], Transition]
     order: int
     needs_additive_noise: bool = False
 
 
-def euler(drift: Field, sigma: Field, y: Values, h: Value) -> Transition:
+def euler(equation: Equation, state: Values, h: Value) -> Transition:
     """Euler-Maruyama: ``y + h f(y) + sqrt(h) sigma(y) xi``."""
+    y, drift, sigma = equation.in_chart(state)
     return Transition.of(y + h * drift(y, 0.0), apply("sqrt", h) * sigma(y, 0.0))
 
 
-def midpoint(drift: Field, sigma: Field, y: Values, h: Value) -> Transition:
+def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     """The weak Taylor scheme of order 2 for additive noise, with differences for derivatives.
 
     With c = y + h f(y) / 2 and l a column of sqrt(h) sigma, the mean is
     ``y + h f(c) + h/4 sum(f(c + l) - 2 f(c) + f(c - l))``, and the noise's column is
     ``l + h/4 (f(c + l) - f(c - l))``.
     """
+    y, drift, sigma = equation.in_chart(state)
     centre = y + (0.5 * h) * drift(y, 0.5)
     plain = Transition.of(y, apply("sqrt", h) * sigma(y, 0.5))
     slope, root, bends = drift(centre, 0.5), plain.root.copy(), []
@@ -43,20 +109,31 @@ def midpoint(drift: Field, sigma: Field, y: Values, h: Value) -> Transition:
     return plain._replace(mean=y + h * (slope + 0.25 * bend), root=root)
 
 
-def tamed(drift: Field, sigma: Field, y: Values, h: Value) -> Transition:
-    """Euler-Maruyama whose clock slows where one step would change the coordinates by O(1).
+def lognormal(equation: Equation, state: Values, h: Value) -> Transition:
+    """Euler-Maruyama, with a lognormal of the same mean and variance where there is a bound.
 
-    The logarithm of a process such as CIR has coefficients that explode near the bound, and
-    there Euler's scheme overflows. With ``q = h^2 (|f|^2 + |sigma|^4)``, this one steps by
-    ``h (1 + q^2)^(-1/4)``, which differs from h at fifth order.
+    The logarithm of a process such as CIR has coefficients that explode near the bound, and there
+    Euler's scheme on it overflows. This one leaves the bound as the process does. From a height g
+    the mean height is ``m = g + h f``, or ``g^2 / (g - h f)`` if the drift is downwards, and the
+    variance of its logarithm is ``log(1 + h |sigma|^2 / m^2)``.
     """
-    f, noise = drift(y, 0.0), sigma(y, 0.0).ravel()
-    q = h * h * (dot(f, f) + dot(noise, noise) ** 2)
-    return euler(drift, sigma, y, h / apply("sqrt", apply("sqrt", 1 + q * q)))
+    change = h * equation.drift(state, 0.0)
+    mean, root = state + change, apply("sqrt", h) * equation.sigma(state, 0.0)
+    for i, low in equation.chart.bounds():
+        g = select(apply("<", state[i] - low, _SMALLEST_HEIGHT), _SMALLEST_HEIGHT, state[i] - low)
+        far = g + apply("fabs", change[i])
+        m = select(apply("<", 0, change[i]), far, g * (g / far))
+        relative = root[i] * (1 / m)
+        ratio = dot(relative, relative)
+        variance = apply("log1p", ratio)
+        mean[i] = apply("log", m) - 0.5 * variance
+        root[i] = relative * apply("sqrt", select(ratio, variance / ratio, 1.0))
+    return Transition.of(mean, root)
 
 
-def runge_kutta(drift: Field, sigma: Field, y: Values, h: Value) -> Transition:
+def runge_kutta(equation: Equation, state: Values, h: Value) -> Transition:
     """The classical fourth-order method, for an equation without noise."""
+    y, drift, _ = equation.in_chart(state)
     k1 = drift(y, 0.0)
     k2 = drift(y + (0.5 * h) * k1, 0.5)
     k3 = drift(y + (0.5 * h) * k2, 0.5)
@@ -67,36 +144,6 @@ def runge_kutta(drift: Field, sigma: Field, y: Values, h: Value) -> Transition:
 STOCHASTIC_SCHEMES = {
     "euler": Scheme(euler, order=1),
     "midpoint": Scheme(midpoint, order=2, needs_additive_noise=True),
-    "tamed": Scheme(tamed, order=1),
+    "lognormal": Scheme(lognormal, order=1),
 }
 DETERMINISTIC_SCHEMES = {"euler": Scheme(euler, order=1), "rk4": Scheme(runge_kutta, order=4)}
-
-
-def in_chart(drift: Field, sigma: Field, chart: Chart, state: Values) -> tuple[Field, Field]:
-    """The drift and noise of the coordinates, by Ito's formula.
-
-    For y = log(x - lower) they are ``f / g - |sigma / g|^2 / 2`` and ``sigma / g``, with
-    g = x - lower. At the coordinates of `state` the state itself is used, which saves an
-    exponential in each step.
-    """
-    bounded = [i for i, low in enumerate(chart.lower) if low is not None]
-    current = chart.coordinates(state)
-
-    def scaled(field: Field, y: Values, fraction: float) -> Values:
-        x = state if all(y == current) else chart.state(y)
-        result = field(x, fraction).copy()
-        for i in bounded:
-            result[i] = result[i] / (x[i] - chart.lower[i])
-        return result
-
-    def new_sigma(y: Values, fraction: float) -> Values:
-        return scaled(sigma, y, fraction)
-
-    def new_drift(y: Values, fraction: float) -> Values:
-        result = scaled(drift, y, fraction)
-        for i in bounded:
-            row = new_sigma(y, fraction)[i]
-            result[i] -= 0.5 * dot(row, row)
-        return result
-
-    return new_drift, new_sigma

@@ -38,6 +38,10 @@ class Chart(NamedTuple):
         """The chart of a state without bounds."""
         return cls((None,) * size)
 
+    def bounds(self) -> list[tuple[int, Value]]:
+        """Each bounded component, with its bound."""
+        return [(i, low) for i, low in enumerate(self.lower) if low is not None]
+
     def coordinates(self, state: Sequence[Any] | Values) -> Values:
         """The coordinates of a state."""
         pairs = zip(state, self.lower, strict=True)
@@ -175,7 +179,7 @@ def landing_step(free: Transition, chart: Chart, pin: Pin) -> Step:
     factor, target = Triangular.of(free.root[rows]), chart.coordinates(pin.state)
     needed = factor.solve(target[rows] - free.mean[rows])
     free_noise = xi + times(factor.basis.T, needed - times(factor.basis, xi))
-    stretch = total(target[i] for i in rows if chart.lower[i] is not None)
+    stretch = total(target[i] for i, _ in chart.bounds() if i in rows)
     step = _step(
         free,
         chart,

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.static import current_value, is_constant, shape_of
 from pymc_pathspace.graph.tracing import TracedFunction
+from pymc_pathspace.graph.zeros import always_zero
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.schemes import Field
@@ -28,17 +31,41 @@ type Shape = tuple[int, ...]
 #: The fitted reference costs d^3 a node, and its compiled step grows as d^2.
 MAX_STATES = 200
 
+_KINDS = "must be a number, an array or a model variable"
 
-def as_argument(value: Any, name: str, finite: bool = True) -> TensorVariable:
-    """A number, an array, a model variable or a list of these, as a tensor."""
+
+def as_argument(value: Any, name: str, free: float = 0.0) -> TensorVariable:
+    """A number, an array, a model variable or a list of these, as a tensor.
+
+    Numbers must be finite, or be `free`: the NaN or infinity that leaves a component free.
+    """
     if callable(value):
-        raise TypeError(f"{name} must be a number, an array or a model variable, not a function.")
-    items = np.asarray(value, dtype=object).ravel() if isinstance(value, list | tuple) else [value]
-    if not any(isinstance(item, Variable) for item in items):
-        value = np.asarray(value, dtype=np.float64)
-        if finite and not np.isfinite(value).all():
-            raise ValueError(f"{name} must be finite, but is {value}.")
-    return pt.as_tensor(value)
+        raise TypeError(f"{name} {_KINDS}. For a function of (x, t), use Diffusion.")
+    if _holds_variables(value):
+        return _stacked(value)
+    try:
+        numbers = np.ma.filled(np.ma.asarray(value, dtype=np.float64), np.nan)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} {_KINDS}, not {value!r}.") from error
+    if not (np.isfinite(numbers) | np.isclose(numbers, free, equal_nan=True)).all():
+        raise ValueError(f"{name} must be finite, but is {value}.")
+    return pt.as_tensor(numbers)
+
+
+def _stacked(value: Any) -> TensorVariable:
+    """A nested list as a tensor. In ``[0, s]``, the axis of s is the groups', and comes first."""
+    if not isinstance(value, list | tuple):
+        return pt.as_tensor(value)
+    parts = list(map(_stacked, value))
+    if len({part.ndim for part in parts}) == 1:
+        return pt.stack(parts)
+    return pt.stack(pt.broadcast_arrays(*parts), axis=-1)
+
+
+def _holds_variables(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_variables, value))
+    return isinstance(value, Variable)
 
 
 def as_positive(value: Any, name: str, zero_allowed: bool = False) -> TensorVariable:
@@ -57,6 +84,15 @@ def state_shape(arguments: Iterable[TensorVariable], grid: Grid) -> Shape:
     groups = None if grid.groups is None else len(grid.groups)
     shapes = [shape[1:] if shape[:1] == (groups,) else shape for shape in map(shape_of, arguments)]
     return max(shapes, key=lambda shape: (len(shape), shape), default=())
+
+
+def _has_group_dim(tensor: TensorVariable, grid: Grid) -> bool:
+    """Whether the tensor comes from model variables whose first dim holds the grid's groups."""
+    model = pm.Model.get_context(error_if_none=False)
+    if model is None or grid.groups is None:
+        return False
+    named = (model.named_vars_to_dims.get(x.name) for x in ancestors([tensor]))
+    return any(model.coords.get(dims[0]) == tuple(grid.groups) for dims in named if dims)
 
 
 class Arguments:
@@ -78,28 +114,56 @@ class Arguments:
                 f"has shape {shape}. For many independent paths, give the grid groups."
             )
 
-    def _own(self, entries: Values, fits: Callable[[Shape], bool], name: str) -> Values:
-        """The entries for the step's own group, if there is an axis of groups."""
-        if entries.ndim > len(self.shape) or not fits(entries.shape):
-            for axis in np.flatnonzero(np.equal(entries.shape, self.inputs.groups)):
-                if fits(tuple(np.delete(entries.shape, axis))):
-                    own = self.inputs.own_group(entries, int(axis))
-                    if own is not None:
-                        return own
-        if fits(entries.shape):
-            return entries
-        grouped = f", or that for each of {self.inputs.groups} groups" * bool(self.inputs.groups)
-        raise ValueError(
-            f"{name} has shape {entries.shape}, but a state has shape {self.shape}{grouped}. For a "
-            "vector state, give start one entry for each component, or name the axis with dims=."
+    def _wrong_shape(self, name: str, shape: Shape) -> ValueError:
+        groups, nodes = self.inputs.groups, self.inputs.grid.shape
+        grouped = f", or that for each of {groups} groups" if groups else ""
+        cure = "For a vector state, give start one entry for each component, or use dims=."
+        if shape[: len(nodes)] == nodes:
+            cure = "To follow a path v, use a Diffusion whose drift or sigma reads grid.at(v, t)."
+        return ValueError(
+            f"{name} has shape {shape}, but a state has shape {self.shape}{grouped}. {cure}"
         )
+
+    def _is_for_groups(self, tensor: TensorVariable, shape: Shape, name: str) -> bool:
+        """Settle a shape that fits both one group and all of them, by the variables' dims."""
+        if self.inputs.groups == 1 or _has_group_dim(tensor, self.inputs.grid):
+            return True
+        if len(shape) > 1:
+            raise ValueError(
+                f"with {self.inputs.groups} groups, {name} of shape {shape} could be one matrix or "
+                "a vector for each group. Give each group a matrix, in three axes, or give its "
+                f"variables dims={self.inputs.grid.dims[0]!r}."
+            )
+        return False
+
+    def _own(
+        self, entries: Values, tensor: TensorVariable, fits: Callable[[Shape], bool], name: str
+    ) -> Values:
+        """The entries for the step's own group, if the tensor has an axis of groups."""
+        shape = entries.shape
+        # Only PyTensor's broadcasting puts the groups on a later axis.
+        for axis in range(min(1, len(shape)) if is_constant(tensor) else len(shape)):
+            if shape[axis] == self.inputs.groups and fits(shape[:axis] + shape[axis + 1 :]):
+                own = self.inputs.own_group(entries, axis)
+                if own is not None and (
+                    not fits(shape) or self._is_for_groups(tensor, shape, name)
+                ):
+                    return own
+        if not fits(shape):
+            raise self._wrong_shape(name, shape)
+        return entries
+
+    def _argument(self, tensor: TensorVariable, fits: Callable[[Shape], bool], name: str) -> Values:
+        entries = self.inputs.parameter(tensor)
+        own = self._own(entries, tensor, fits, name)
+        return values(np.where(always_zero(tensor), 0.0, own)) if own is entries else own
 
     def _broadcasts(self, shape: Shape) -> bool:
         return shape in ((), self.shape) or (shape == (1,) and bool(self.shape))
 
     def vector(self, tensor: TensorVariable, name: str, positive: bool = False) -> Values:
         """An argument with one entry for each component."""
-        entries = self._own(self.inputs.parameter(tensor), self._broadcasts, name)
+        entries = self._argument(tensor, self._broadcasts, name)
         if positive:
             self._require_positive(entries)
         return np.broadcast_to(entries, self.size).copy()
@@ -108,17 +172,7 @@ class Arguments:
         self.conditions += [apply("<=", 0, x) for x in entries.ravel()]
 
     def _fits_noise(self, shape: Shape) -> bool:
-        return shape in ((), self.shape) or (len(shape) == 2 and shape[:1] == self.shape)
-
-    def _own_noise(self, entries: Values) -> Values:
-        if self.inputs.groups == self.size and self.shape * 2 == entries.shape != ():
-            raise ValueError(
-                f"with as many groups as components, a sigma of shape {entries.shape} could be a "
-                "matrix or a vector for each group. Give each group a matrix, in three axes."
-            )
-        if self.shape and entries.shape == (self.inputs.groups, 1):
-            entries = np.repeat(entries, self.size, axis=1)
-        return self._own(entries, self._fits_noise, "sigma")
+        return self._broadcasts(shape) or (len(shape) == 2 and shape[:1] == self.shape)
 
     def _matrix(self, entries: Values) -> Values:
         if entries.ndim < 2:
@@ -127,33 +181,37 @@ class Arguments:
 
     def noise(self, sigma: TensorVariable) -> Values:
         """A scalar, diagonal or full sigma as a matrix, with a column for each source of noise."""
-        entries = self._own_noise(self.inputs.parameter(sigma))
+        entries = self._argument(sigma, self._fits_noise, "sigma")
         if entries.ndim < 2:
             self._require_positive(entries)
         return self._matrix(entries)
 
-    def _field(self, function: Any, name: str, convert: Callable[[Values], Values]) -> Field:
+    def _field(
+        self,
+        function: Any,
+        name: str,
+        fits: Callable[[Shape], bool],
+        convert: Callable[[Values], Values],
+    ) -> Field:
         traced, state = TracedFunction(function, self.shape, name), reads(STATE, self.size)
 
+        def trace(fraction: float) -> Values:
+            entries = traced(self.inputs, state, fraction)
+            return convert(self._own(entries, traced.result, fits, f"the {name}'s result"))
+
         def field(x: Values, fraction: float) -> Values:
-            entries = self.inputs.once(
-                (traced, fraction), lambda: convert(traced(self.inputs, state, fraction))
-            )
+            entries = self.inputs.once((traced, fraction), lambda: trace(fraction))
             return with_buffer(entries.ravel(), STATE, x).reshape(entries.shape)
 
         return field
 
     def drift(self, function: Any) -> Field:
         """A function of ``(x, t)`` with one entry for each component."""
-
-        def convert(entries: Values) -> Values:
-            return self._own(entries, self.shape.__eq__, "the drift's result").reshape(self.size)
-
-        return self._field(function, "drift", convert)
+        return self._field(function, "drift", self.shape.__eq__, np.ravel)
 
     def noise_field(self, sigma: Any) -> Field:
         """As `noise`, where sigma may also be a function of ``(x, t)``."""
         if callable(sigma):
-            return self._field(sigma, "sigma", lambda x: self._matrix(self._own_noise(x)))
+            return self._field(sigma, "sigma", self._fits_noise, self._matrix)
         matrix = self.noise(sigma)
         return lambda x, fraction: matrix

@@ -97,7 +97,7 @@ class _Assembler:
         stride = self.size // self.patterns.shape[1]
         components = (np.flatnonzero(self.patterns[pattern - 1]) * stride).tolist()
         unreached = [i // stride for i in components if i not in free.random]
-        if unreached or len(components) > free.root.shape[1]:
+        if unreached or free._replace(random=tuple(components)).independent() != components:
             raise ValueError(
                 f"the noise does not enter each of the components {unreached or components} "
                 "independently, so no step can land on an exact value there. Observe them "

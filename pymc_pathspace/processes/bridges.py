@@ -21,6 +21,7 @@ class Cell(NamedTuple):
     #: The time since `latest`, and the time until `right`.
     elapsed: Value
     remaining: Value
+    width: Value
 
 
 def brownian_bridge(cell: Cell, sigma: Values, chart: Chart) -> Values:

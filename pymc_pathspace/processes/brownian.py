@@ -4,6 +4,7 @@ from typing import Any
 
 from pytensor.tensor import TensorVariable
 
+from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads
 from pymc_pathspace.numerics.transition import Chart, Transition, Triangular
@@ -75,9 +76,12 @@ class BrownianBridge(BrownianMotion):
         super().__init__(sigma, start)
         self.end = as_argument(end, "end")
 
+    def _pins_are_data(self, pins: Pins, grid: Grid) -> bool:
+        return len(pins.rows) > len(grid.lengths)
+
     def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
         dynamics, inputs = super()._dynamics(arguments, start, pins), arguments.inputs
-        if len(pins.rows) <= len(inputs.grid.lengths):
+        if not self._pins_are_data(pins, inputs.grid):
             return dynamics._replace(weighted=False)
         # Other pins are data. Their density is that of all the pins over that of the end.
         span = inputs.indexed(inputs.grid.steps.sum(axis=-1).reshape(-1), inputs.group_of_row)

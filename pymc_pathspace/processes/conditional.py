@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pytensor.graph import Variable, graph_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.solve import Law
@@ -18,7 +16,7 @@ from pymc_pathspace.grid.columns import match_groups, name_rows, read_times
 from pymc_pathspace.numerics.recursion import Recursion
 from pymc_pathspace.numerics.transition import Chart, Transition, free_step
 from pymc_pathspace.processes.continuation import Continuation, Points
-from pymc_pathspace.processes.declared import Axes, Declared
+from pymc_pathspace.processes.declared import Axes, Declared, in_model
 
 type Dims = str | Sequence[str] | None
 
@@ -31,10 +29,9 @@ def declare_conditional(
     numbers, codes = np.broadcast_arrays(*_read_points(grid, times, groups))
     continuation = Continuation()
     flat = continuation.at(declared, Points(numbers.ravel(), codes.ravel()))
-    result = _in_model(model, flat.reshape(numbers.shape + declared.axes.shape))
     dim = _time_dim(model, name, declared.axes, times, numbers, dims)
-    if continuation.noises:
-        result = graph_replace(result, _register_noise(model, name, continuation.noises))
+    noises = _register_noise(model, name, continuation.noises) if continuation.noises else {}
+    result = in_model(model, flat.reshape(numbers.shape + declared.axes.shape), noises)
     leading = grid.dims[: numbers.ndim - 1]
     return pm.Deterministic(name, result, dims=(*leading, dim, *declared.axes.dims))
 
@@ -61,13 +58,6 @@ def _read_points(grid: Grid, times: Any, groups: Any) -> tuple[Any, Any]:
             "Start the grid earlier, with Grid.from_times(..., start=)."
         )
     return numbers, codes
-
-
-def _in_model(model: Any, graph: TensorVariable) -> TensorVariable:
-    """The graph on this model's own variables, which differ if it is a copy."""
-    named = model.root.named_vars
-    stale = [x for x in ancestors([graph]) if named.get(x.name, x) is not x]
-    return graph_replace(graph, {x: named[x.name] for x in stale}, strict=False)
 
 
 def _time_dim(model: Any, name: str, axes: Axes, times: Any, numbers: Any, dims: Dims) -> str:

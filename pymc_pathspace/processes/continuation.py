@@ -173,7 +173,8 @@ class Continuation:
         arguments = self._arguments(declared, grid, begins=nodes[left])
         inputs = arguments.inputs
         ends = [inputs.per_row(known.states[rows]) for rows in (left, right)]
-        table = np.column_stack([follows, times - latest, nodes[right] - times])
+        spans = times - latest, nodes[right] - times, nodes[right] - nodes[left]
+        table = np.column_stack([follows, *spans])
         after_another, *gaps = inputs.per_row(table)
         pairs = zip(reads(STATE, len(ends[0])), ends[0], strict=True)
         before = values([select(after_another, *pair) for pair in pairs])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pytensor.graph.basic import Variable, clone_get_equiv
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
@@ -38,6 +40,22 @@ def declaration_of(path: Any) -> Declared | None:
     """The record of a variable that `prior` returned."""
     declared = getattr(path.tag, "declared", None)
     return declared if declared is not None and declared.path is path else None
+
+
+def in_model(
+    model: Any, graph: TensorVariable, others: Mapping[Variable, Variable] | None = None
+) -> TensorVariable:
+    """The graph on this model's variables, with any `others` replaced too.
+
+    A process keeps the variables that it was given, and a copy of its model has new ones.
+    """
+    named = model.root.named_vars
+    new = {x: named[x.name].astype(x.dtype) for x in ancestors([graph]) if x.name in named}
+    new.update(others or {})
+    # graph_replace would clone a path that shares a parameter with the rest of the graph.
+    return clone_get_equiv(list(new), [graph], copy_inputs=False, copy_orphans=False, memo=new)[
+        graph
+    ]
 
 
 def find_declared(process: Process, model: Any, path: Any) -> Declared:

@@ -8,13 +8,13 @@ from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.static import current_value, is_constant
 from pymc_pathspace.numerics.recursion import STATE
-from pymc_pathspace.numerics.schemes import STOCHASTIC_SCHEMES, Scheme, in_chart
+from pymc_pathspace.numerics.schemes import STOCHASTIC_SCHEMES, Equation, Scheme, euler
 from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads, slots
 from pymc_pathspace.numerics.transition import Chart, Transition
 from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
 from pymc_pathspace.processes.assembly import Dynamics
 from pymc_pathspace.processes.bridges import Cell, brownian_bridge
-from pymc_pathspace.processes.pins import Pins
+from pymc_pathspace.processes.pins import Pins, for_each_group
 from pymc_pathspace.processes.process import Process
 
 
@@ -53,10 +53,10 @@ class Diffusion(Process):
     lower : array_like, optional
         A bound that the path cannot cross; ``-inf`` leaves a component free. The scheme is
         applied to ``log(X - lower)``, by Ito's formula.
-    scheme : {"midpoint", "euler", "tamed"}, optional
+    scheme : {"midpoint", "euler", "lognormal"}, optional
         "midpoint" has weak order 2, and is the default wherever the noise (after `lower`'s
         logarithm) does not depend on the state. Otherwise the default is "euler", which is
-        Euler-Maruyama, or with `lower` its variant "tamed", which cannot overflow near the bound.
+        Euler-Maruyama, or with `lower` its variant "lognormal", which is stable near the bound.
 
     Examples
     --------
@@ -80,58 +80,70 @@ class Diffusion(Process):
         self.drift = check_drift(drift)
         self.sigma = sigma if callable(sigma) else as_positive(sigma, "sigma", zero_allowed=True)
         self.start = as_argument(start, "start")
-        self.end = None if end is None else as_argument(end, "end", finite=False)
-        self.lower = None if lower is None else as_argument(lower, "lower", finite=False)
+        self.end = None if end is None else as_argument(end, "end", free=np.nan)
+        self.lower = None if lower is None else as_argument(lower, "lower", free=-np.inf)
         self.scheme = None if scheme is None else check_scheme(scheme, STOCHASTIC_SCHEMES)
 
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start]
 
-    def _chart(self, arguments: Arguments, pins: Pins) -> Chart:
+    def _chart(self, arguments: Arguments) -> Chart:
         if self.lower is None:
             return Chart.plain(arguments.size)
         lower = arguments.vector(self.lower, "lower")
-        if not is_constant(self.lower) or self.lower.type.shape not in ((), arguments.shape):
+        if not is_constant(self.lower):
             return Chart(tuple(lower))
-        bound = np.broadcast_to(current_value(self.lower), arguments.size)
-        for name, tensor in (("start", self.start), ("end or through", pins.values)):
-            if is_constant(tensor) and (outside := _not_above(current_value(tensor), bound)).size:
-                raise ValueError(
-                    f"{name} has the value {outside[0]}, but the path stays above lower="
-                    f"{current_value(self.lower)}. Lower the bound, or treat the data as noisy."
-                )
-        return Chart(tuple(x if b > -np.inf else None for x, b in zip(lower, bound, strict=True)))
+        free = np.isneginf(self._table(self.lower, arguments))
+        if np.any(free.any(axis=0) != free.all(axis=0)):
+            raise ValueError("lower must leave a component free in every group, or in none.")
+        return Chart(tuple(np.where(free[0], None, lower)))
 
-    def _scheme(self, additive: bool) -> Scheme:
-        default = "midpoint" if additive else "euler" if self.lower is None else "tamed"
+    def _table(self, tensor: TensorVariable, arguments: Arguments) -> Any:
+        return current_value(for_each_group(tensor, arguments.inputs.grid, arguments.shape))
+
+    def _check_above(self, arguments: Arguments, pins: Pins) -> None:
+        if self.lower is None or not is_constant(self.lower):
+            return
+        grid, lower = arguments.inputs.grid, self._table(self.lower, arguments)
+        for name, tensor, bound in (
+            ("start", for_each_group(self.start, grid, arguments.shape), lower),
+            ("end or through", pins.values, lower[pins.rows // (grid.n + 1)]),
+        ):
+            if is_constant(tensor) and (outside := current_value(tensor) <= bound).any():
+                raise ValueError(
+                    f"{name} has the value {current_value(tensor)[outside][0]}, but the path stays "
+                    f"above lower={bound[outside][0]}. Lower the bound, or treat the data as noisy."
+                )
+
+    def _equation(self, arguments: Arguments) -> tuple[Equation, Scheme]:
+        """The equation, and the scheme that solves it."""
+        fields = arguments.drift(self.drift), arguments.noise_field(self.sigma)
+        equation = Equation(*fields, self._chart(arguments))
+        y, _, sigma = equation.in_chart(reads(STATE, arguments.size))
+        additive = all(slot.buffer != STATE for slot in slots(sigma(y, 0.0).ravel()))
+        default = "midpoint" if additive else "euler" if self.lower is None else "lognormal"
         scheme = STOCHASTIC_SCHEMES[self.scheme or default]
         if scheme.needs_additive_noise and not additive:
             raise ValueError(
                 f"scheme={self.scheme!r} needs noise that does not depend on the state. "
                 "Leave scheme out, or use 'euler'."
             )
-        return scheme
+        return equation, scheme
 
     def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
-        chart, state = self._chart(arguments, pins), reads(STATE, arguments.size)
+        equation, scheme = self._equation(arguments)
+        self._check_above(arguments, pins)
         first = Transition.of(start)
-        for x, low in zip(first.mean, chart.lower, strict=True):
-            arguments.conditions += [] if low is None else [apply("<", low, x)]
-        fields = arguments.drift(self.drift), arguments.noise_field(self.sigma)
-        drift, sigma = in_chart(*fields, chart, state)
-        y = chart.coordinates(state)
-        additive = all(slot.buffer != STATE for slot in slots(sigma(y, 0.0).ravel()))
-        step = self._scheme(additive).step(drift, sigma, y, arguments.inputs.width)
-        return Dynamics(first, step, chart)
+        arguments.conditions += [
+            apply("<", low, first.mean[i]) for i, low in equation.chart.bounds()
+        ]
+        step = scheme.step(equation, reads(STATE, arguments.size), arguments.inputs.width)
+        return Dynamics(first, step, equation.chart)
 
     def _between(self, arguments: Arguments, cell: Cell) -> Values:
         """The bridge of the process whose coefficients stay as they are at the node before."""
-        chart = self._chart(arguments, Pins.none(arguments.size))
-        fields = arguments.drift(self.drift), arguments.noise_field(self.sigma)
-        _, sigma = in_chart(*fields, chart, cell.left)
-        return brownian_bridge(cell, sigma(chart.coordinates(cell.left), 0.0), chart)
-
-
-def _not_above(given: Any, bound: Any) -> Any:
-    given, bound = np.broadcast_arrays(given, bound)
-    return given[given <= bound]
+        equation, scheme = self._equation(arguments)
+        # The midpoint scheme's root holds a term of the drift, which a bridge cancels.
+        step = euler if scheme.needs_additive_noise else scheme.step
+        root = step(equation, cell.left, cell.width).root
+        return brownian_bridge(cell, root / apply("sqrt", cell.width), equation.chart)

@@ -7,9 +7,9 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.numerics.recursion import STATE
-from pymc_pathspace.numerics.schemes import DETERMINISTIC_SCHEMES
+from pymc_pathspace.numerics.schemes import DETERMINISTIC_SCHEMES, Equation
 from pymc_pathspace.numerics.symbolic.expression import Values, reads, values
-from pymc_pathspace.numerics.transition import Transition
+from pymc_pathspace.numerics.transition import Chart, Transition
 from pymc_pathspace.processes.arguments import Arguments, as_argument
 from pymc_pathspace.processes.assembly import Dynamics
 from pymc_pathspace.processes.bridges import Cell
@@ -44,6 +44,7 @@ class ODE(Process):
     """
 
     _chaotic = _forecasts = True
+    start: TensorVariable
 
     def __init__(
         self,
@@ -81,7 +82,8 @@ class ODE(Process):
         def no_noise(x: Values, fraction: float) -> Values:
             return values(np.zeros((len(x), 0)))
 
-        return DETERMINISTIC_SCHEMES[self.scheme].step(slope, no_noise, state, inputs.width)
+        equation = Equation(slope, no_noise, Chart.plain(arguments.size))
+        return DETERMINISTIC_SCHEMES[self.scheme].step(equation, state, inputs.width)
 
     def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
         return Dynamics(Transition.of(start), self._step(arguments, reads(STATE, arguments.size)))

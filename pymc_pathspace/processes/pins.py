@@ -46,7 +46,12 @@ class Pins(NamedTuple):
 def _table(values: Any) -> NDArray[np.float64]:
     """Numbers as floats, with NaN for every kind of missing value."""
     frame = pd.DataFrame(np.atleast_1d(values) if np.isscalar(values) else values)
-    return frame.astype("Float64").to_numpy(dtype=np.float64, na_value=np.nan)
+    try:
+        return frame.astype("Float64").to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            "the values of through= must be numbers. Convert them with pd.to_numeric(...)."
+        ) from error
 
 
 def read_through(through: Any, grid: Grid, shape: Shape) -> Pins:
@@ -105,11 +110,8 @@ def with_end(pins: Pins, end: TensorVariable | None, grid: Grid, shape: Shape) -
     """The pins, and one more at the last node of each group."""
     if end is None:
         return pins
-    if shape_of(end) not in [
-        (),
-        shape,
-        *([grid.shape[:1], grid.shape[:1] + shape] * (len(grid.shape) - 1)),
-    ]:
+    groups = grid.shape[:-1]
+    if shape_of(end) not in ((), shape, groups, groups + shape):
         raise ValueError(f"end has shape {shape_of(end)}, but a state has shape {shape}.")
     table = for_each_group(end, grid, shape)
     last = np.arange(len(grid.lengths)) * (grid.n + 1) + grid.lengths - 1

@@ -15,7 +15,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.solve import Law
-from pymc_pathspace.graph.static import current_value
+from pymc_pathspace.graph.static import current_value, foreign_draws, shape_of
 from pymc_pathspace.graph.variable import path_variable
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.symbolic.expression import Values, values
@@ -26,7 +26,10 @@ from pymc_pathspace.processes.bridges import Cell, brownian_bridge
 from pymc_pathspace.processes.conditional import declare_conditional
 from pymc_pathspace.processes.declared import Axes, Declared, find_declared
 from pymc_pathspace.processes.pins import Pins, read_through, with_end
-from pymc_pathspace.processes.start import declare_start
+from pymc_pathspace.processes.start import declare_start, is_distribution
+
+#: On a grid this long, a state with a component for each node is more likely a mistake.
+_FEWEST_CELLS_TO_MISTAKE = 5
 
 
 class Process(ABC):
@@ -57,6 +60,10 @@ class Process(ABC):
     def _declare_drivers(self, name: str, axes: Axes) -> tuple[TensorVariable, ...]:
         """Declare the paths that this one needs beside it."""
         return ()
+
+    def _pins_are_data(self, pins: Pins, grid: Grid) -> bool:
+        """False if the pins are part of the process's own normalised law."""
+        return True
 
     def _has_exact_bridges(self, pins: Pins) -> bool:
         """Whether steps guided towards the next pin have the conditional law itself."""
@@ -136,6 +143,10 @@ class Process(ABC):
         declared = find_declared(self, model, path)
         return declare_conditional(model, declared, name, times, groups, dims)
 
+    @property
+    def _start_shape(self) -> Shape:
+        return () if self.start is None else shape_of(self.start)
+
     def _own_shape(self, grid: Grid) -> Shape:
         return state_shape([x for x in self._shaping_arguments() if x is not None], grid)
 
@@ -149,12 +160,22 @@ class Process(ABC):
                 f"dims={dims!r} does not fit a path with the dims {grid.dims} and states of shape "
                 f"{shape}. Name only the axis of a vector state; Grid(dim=...) names the time."
             )
-        dim = named[0] if named else f"{name}_component"
+        dim = named[0] if named else model.name_for(f"{name}_component")
         if dim in model.dim_lengths and (named or shape):
             length = int(current_value(model.dim_lengths[dim]))
             if shape not in ((), (length,)):
                 raise ValueError(f"dim {dim!r} has length {length}, but a state has shape {shape}.")
             shape = (length,)
+        elif (
+            shape == grid.shape != self._start_shape
+            and not named
+            and grid.n >= _FEWEST_CELLS_TO_MISTAKE
+        ):
+            raise ValueError(
+                f"an argument has one entry for each of the {shape[0]} nodes, but arguments are "
+                "constant in time. Add a mean that varies to the path, or use a Diffusion. If a "
+                "state does have that many components, name their axis with dims=."
+            )
         elif shape:
             model.add_coord(dim, np.arange(shape[0]))
         return Axes(grid, shape, (dim,) * len(shape))
@@ -167,6 +188,11 @@ class Process(ABC):
         start = None if self.start is None else self._first_state(name, axes, arguments, pins)
         dynamics = self._dynamics(arguments, start, pins)
         recursion, blocks = assemble(arguments.inputs, dynamics, pins, arguments.conditions)
+        if foreign := foreign_draws(blocks, pm.modelcontext(None)):
+            raise ValueError(
+                f"{name!r} depends on {foreign[0]}, which is not a variable of this model. Give it "
+                "a name inside the model, as in pm.HalfNormal('s'). Only start may be a .dist()."
+            )
         law = Law(recursion, grid, shape + (self._order,) * (self._order > 1))
         if not recursion.noises:
             state = law.solve(None, blocks)[0]
@@ -180,7 +206,11 @@ class Process(ABC):
         return arguments.vector(declare_start(self.start, name, *axes, pins), "start")
 
     def _refusal(self, name: str, pins: Pins, grid: Grid) -> str | None:
-        if self._has_exact_bridges(pins) or not np.any(pins.rows % (grid.n + 1)):
+        later = pins.rows % (grid.n + 1) > 0
+        # The guided steps do not tell a start that is drawn before them about the pins.
+        unsettled = is_distribution(self.start) and np.sum(~later) < len(grid.lengths)
+        informed = unsettled and self._pins_are_data(pins, grid)
+        if not later.any() or (self._has_exact_bridges(pins) and not informed):
             return None
         return (
             f"{name!r} is conditioned on exact values, and its law has no direct draws. Sample it "
@@ -194,7 +224,7 @@ class Process(ABC):
         model, dims = pm.modelcontext(None), axes.grid.dims + axes.dims
         state_name, state_dims = name, dims
         if self._order > 1:
-            state_name, state_dims = f"{name}_state", (*dims, f"{name}_derivative")
+            state_name, state_dims = f"{name}_state", (*dims, model.name_for(f"{name}_derivative"))
             model.add_coord(state_dims[-1], np.arange(self._order))
         if random:
             state = model.register_rv(state, state_name, dims=state_dims)

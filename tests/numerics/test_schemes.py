@@ -1,0 +1,109 @@
+"""Each scheme's declared order, measured without Monte Carlo error."""
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+from pymc_pathspace.numerics.schemes import (
+    DETERMINISTIC_SCHEMES,
+    STOCHASTIC_SCHEMES,
+    Equation,
+    midpoint,
+)
+from pymc_pathspace.numerics.symbolic.expression import values
+from pymc_pathspace.numerics.transition import Chart, Transition
+
+POINTS, WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
+
+
+def scalar_equation(drift, sigma, t, h, lower=None):
+    return Equation(
+        lambda x, fraction: values([drift(x[0], t + fraction * h)]),
+        lambda x, fraction: values([[sigma(x[0], t + fraction * h)]]),
+        Chart((lower,)),
+    )
+
+
+def one_step_error(step, case, h):
+    """The error in the mean of a test function, whose order is one more than the scheme's."""
+    drift, sigma, lower, start, f, exact = case
+    equation = scalar_equation(drift, sigma, 0.0, h, lower)
+    mean, root, _ = step(equation, values([start]), h)
+    ends = [equation.chart.state(mean + root[:, 0] * xi).item() for xi in POINTS]
+    return abs(f(np.array(ends)) @ WEIGHTS / WEIGHTS.sum() - exact(h))
+
+
+def tanh_mean(h):
+    """dX = tanh(X) dt + dW is a mixture of two Brownian motions, with the drifts 1 and -1."""
+    signs = np.array([1, -1])
+    weights = np.exp(0.7 * signs) / (2 * np.cosh(0.7))
+    return weights @ np.exp(0.6 * (0.7 + signs * h) + 0.18 * h)
+
+
+def cir_square(h, start):
+    moments = solve_ivp(
+        lambda t, m: [1 - m[0], 2.64 * m[0] - 2 * m[1]], (0, h), [start, start**2], rtol=1e-13,
+        atol=1e-14,
+    )  # fmt: skip
+    return moments.y[1, -1]
+
+
+def clock_square(h):
+    return (0.7 + h + h**2 / 2) ** 2 + ((1 + h) ** 3 - 1) / 3
+
+
+def cir(start):
+    fields = (lambda x, t: 1 - x), (lambda x, t: 0.8 * x**0.5)
+    return (*fields, 0.0, start, np.square, lambda h: cir_square(h, start))
+
+
+TANH = (lambda x, t: np.tanh(x), lambda x, t: 1, None, 0.7, lambda x: np.exp(0.6 * x), tanh_mean)
+CLOCK = (lambda x, t: 1 + t, lambda x, t: 1 + t, None, 0.7, np.square, clock_square)
+
+
+def measured_order(step, case):
+    return np.log2(one_step_error(step, case, 0.004) / one_step_error(step, case, 0.002)) - 1
+
+
+@pytest.mark.parametrize("name", STOCHASTIC_SCHEMES)
+@pytest.mark.parametrize("case", [TANH, CLOCK])
+def test_weak_order_with_additive_noise(name, case):
+    scheme = STOCHASTIC_SCHEMES[name]
+    assert measured_order(scheme.step, case) == pytest.approx(scheme.order, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["euler", "lognormal"])
+@pytest.mark.parametrize("start", [0.5, 2.0])
+def test_weak_order_above_a_bound(name, start):
+    scheme = STOCHASTIC_SCHEMES[name]
+    assert measured_order(scheme.step, cir(start)) == pytest.approx(scheme.order, abs=0.05)
+
+
+def test_midpoint_without_its_noise_correction_loses_an_order():
+    def wrong(equation, state, h):
+        plain = np.sqrt(h) * equation.sigma(state, 0.5)
+        return Transition.of(midpoint(equation, state, h).mean, plain)
+
+    assert measured_order(wrong, TANH) == pytest.approx(1, abs=0.05)
+
+
+def global_order(step, stuck_clock=False):
+    errors = []
+    for n in (40, 80):
+        x, h = values([1.0]), 1 / n
+        for k in range(n):
+            equation = scalar_equation(
+                lambda x, t: -2 * t * x * x, lambda x, t: 0, k * h, 0 if stuck_clock else h
+            )
+            x = step(equation, x, h).mean
+        errors.append(abs(x.item() - 0.5))
+    return np.log2(errors[0] / errors[1])
+
+
+@pytest.mark.parametrize("scheme", DETERMINISTIC_SCHEMES.values(), ids=DETERMINISTIC_SCHEMES)
+def test_order_without_noise(scheme):
+    assert global_order(scheme.step) == pytest.approx(scheme.order, abs=0.15)
+
+
+def test_runge_kutta_with_all_stages_at_one_time_has_order_one():
+    assert global_order(DETERMINISTIC_SCHEMES["rk4"].step, True) == pytest.approx(1, abs=0.15)
