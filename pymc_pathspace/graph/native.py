@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from hashlib import sha256
+from itertools import batched
 from typing import Any
 
 import numba
@@ -33,6 +34,8 @@ from pymc_pathspace.numerics.binding import ENTRY, Arrays, Binding
 
 _OBJECT_MODE = "Numba will use object mode"
 _SIGNATURE = numba.int64(numba.types.CPointer(numba.int64))
+#: Python writes a longer call in a way that numba cannot read inside a try block.
+_MAX_ARGUMENTS = 28
 #: Compiled entry points by cache key. They are never freed: bindings hold their addresses.
 _ENTRIES: dict[str, Any] = {}
 
@@ -188,7 +191,11 @@ class _Writer:
             self.constants.append(node.op.law.recursion.addresses())
             self._read(node.outputs[0])
             return
-        arguments = ", ".join(map(self._name, node.inputs))
+        names = [self._name(x) for x in node.inputs]
+        arguments = ", ".join(names)
+        if len(names) > _MAX_ARGUMENTS:
+            chunks = (", ".join(chunk) for chunk in batched(names, _MAX_ARGUMENTS))
+            arguments = "*(" + " + ".join(f"({chunk},)" for chunk in chunks) + ")"
         results = ", ".join(map(self._new_name, node.outputs))
         if isinstance(node.op, DeepCopyOp):  # Outputs are copied out in any case.
             self.lines.append(f"{results} = {arguments}")

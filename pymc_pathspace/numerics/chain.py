@@ -187,7 +187,7 @@ class Chain:
         self._pilot(_PILOT)
         runs = [first[2], self._pilot(4 * _PILOT)]
         variances = np.vstack([series for series, _ in runs]).var(axis=0)
-        speeds = [(1 - correlations(series, variances)[0]) / (cost + 1) for series, cost in runs]
+        speeds = [(1 - correlations(series, variances=variances)[0]) / (cost + 1) for series, cost in runs]
         if speeds[0] >= 1.4 * speeds[1]:  # The prior's evaluations are cheaper.
             self.kernel, self.progress, _ = first
 
@@ -263,7 +263,7 @@ class Chain:
             self._smoother = None
         if len(progress.series) < 15:
             return
-        first, second = correlations(np.array(progress.series))
+        first, second = correlations(np.array(progress.series), self.target.parameters)
         acceptance, evaluations, *_ = np.mean(progress.outcomes, axis=0)
         before = progress.length, progress.iterations
         if self.method.trajectories and not last:
@@ -273,8 +273,11 @@ class Chain:
             progress.iterations = next_iterations(before[1], max(first, second), budget, last)
         if not last:
             progress.tuner.settle()
-            self._refit(np.array(progress.thetas[len(progress.thetas) // 5 :]))
-        progress.thetas, progress.outcomes = [], []
+            # The early draws may still be on their way. Without a gradient that takes long.
+            forgotten = len(progress.thetas) // (5 if self.target.layout.differentiable else 2)
+            progress.thetas = progress.thetas[forgotten:]
+            self._refit(np.array(progress.thetas))
+        progress.outcomes = []
         if max(first, second) > 0.5 or before != (progress.length, progress.iterations):
             progress.series = []
 

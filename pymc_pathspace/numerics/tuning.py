@@ -37,34 +37,41 @@ class AngleTuner:
 
 
 def watched(target: Target) -> Indices:
-    """The entries of a snapshot whose mixing is tuned for: parameters, and states along the paths."""
+    """The entries of a snapshot whose mixing is tuned for: parameters, then states of the paths."""
     serial = np.arange(len(target.snapshot))
 
     def spread(entries: Indices, count: int) -> Indices:
         return entries[np.linspace(0, len(entries) - 1, min(count, len(entries))).astype(int)]
 
     paths = [spread(spread(path, 12).ravel(), 36) for path in target.paths_of(serial)]
-    return np.concatenate([[LOG_LIKELIHOOD], spread(target.theta_of(serial), 48), *paths])
+    return np.concatenate([spread(target.theta_of(serial), 48), *paths, [LOG_LIKELIHOOD]])
 
 
-def correlations(series: Array, variances: Array | None = None) -> tuple[float, float]:
-    """The largest lag-one correlation among some series, and among their absolute deviations.
+def correlations(
+    series: Array, parameters: int = 0, variances: Array | None = None
+) -> tuple[float, float]:
+    """The largest correlation between draws of some series, and of their absolute deviations.
 
-    The largest of many noisy estimates is too large, so two standard errors are taken off.
+    The largest of many noisy estimates is too large, so each loses two standard errors; or one,
+    if it is among a few leading `parameters`. A slow part under a fast one shows at lag four.
     """
     deviations = series - series.mean(axis=0)
-    own = deviations.var(axis=0)
-    moving = (own if variances is None else variances) > 1e-20 * np.mean(series**2, axis=0)
+    variances = deviations.var(axis=0) if variances is None else variances
+    moving = variances > 1e-20 * np.mean(series**2, axis=0)
     if not moving.any():
         return 1.0, 1.0
+    margins = np.where(np.arange(len(moving)) < parameters * (parameters < 12), 1.0, 2.0)[moving]
+
+    def at_lag(lag: int, x: Array, variance: Array, errors: Array) -> float:
+        rho = 1 - np.mean((x[lag:] - x[:-lag]) ** 2, axis=0) / (2 * variance + 1e-300)
+        return float(np.max(rho - errors * np.sqrt(np.maximum(1 - rho**2, 0) / len(x))))
 
     def worst(x: Array, variance: Array) -> float:
-        rho = 1 - np.min(np.mean(np.diff(x, axis=0) ** 2, axis=0) / (2 * variance + 1e-300))
-        return float(rho - 2 * math.sqrt(max(1 - rho**2, 0) / len(x)))
+        near, far = at_lag(1, x, variance, margins), at_lag(4, x, variance, margins + 1)
+        return max(near, far**0.25) if far > 0.05 and near > 0.2 else near
 
     sizes = np.abs(deviations[:, moving])
-    first = worst(deviations[:, moving], (own if variances is None else variances)[moving])
-    return first, worst(sizes, sizes.var(axis=0))
+    return worst(deviations[:, moving], variances[moving]), worst(sizes, sizes.var(axis=0))
 
 
 def next_length(length: float, iterations: int, correlation: float, acceptance: float) -> float:
@@ -85,7 +92,7 @@ def next_iterations(iterations: int, correlation: float, most: float, final: boo
 
     During tuning, draws are left correlated enough for the correlation to be measured.
     """
-    goal, tolerated = (0.2, 0.33) if final else (0.45, 0.6)
+    goal, tolerated = (0.2, 0.33) if final else (0.4, 0.55)
     if correlation > tolerated:
         iterations = math.ceil(iterations * math.log(goal) / math.log(min(correlation, 0.9)) - 0.3)
     elif correlation < 0.05:

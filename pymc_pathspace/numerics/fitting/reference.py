@@ -134,7 +134,8 @@ class Fitter:
         theta, secants = target.theta_of(mode.snapshot), np.minimum(widths, 0.5 * self.scale)
         steering = with_dials(self.smoother, mode, secants, iterations=2, straight=straight)
         low_rank = self._correction(steering, theta)
-        thetas = [theta] if draws is None else list(draws[[len(draws) // 2, -1]])
+        probes = int(np.clip(32 // max(len(theta), 1), 2, 8))
+        thetas = [theta] if draws is None else list(draws[:: -max(1, len(draws) // probes)][:probes])
         noises = self.rng.standard_normal((len(thetas), target.size - target.parameters))
         noises = low_rank._replace(stretches=low_rank.stretches**0.5).solve(noises)
         for shrink in (1.0, 0.0):

@@ -68,15 +68,18 @@ class Search:
         self.target.theta_of(snapshot)[:] = theta
         return self._estimate(Mode(snapshot, self.target.prior), horizons)
 
-    def _paths(self, start: Array, trusted: bool = False) -> Mode | None:
-        """The best mode for a snapshot's parameters: from its own paths, or from a filter's."""
+    def _paths(self, start: Array, trusted: bool = False, fresh: bool = False) -> Mode | None:
+        """A mode for a snapshot's parameters, from its own paths or from a filter's.
+
+        Paths that the user chose are `trusted`. With `fresh`, only the filter's count.
+        """
         theta, fit = self.target.theta_of(start), self.smoother.fit
         guess = None
         if self.smoother.noisy and (start[ENERGY] == np.inf or (self.nonlinear and not trusted)):
             guess = self.smoother.filtered(start, self.rng)
         followed = None if guess is None else fit(theta, guess)
-        modes = [m for m in (followed, fit(theta, start, 5 if followed else 50)) if m is not None]
-        return min(modes, key=lambda mode: mode.snapshot[ENERGY], default=None)
+        own = None if fresh else fit(theta, start, 3 if followed else 50)
+        return min(filter(None, (followed, own)), key=lambda x: x.snapshot[ENERGY], default=None)
 
     def _climb(
         self, at: Estimate, horizons: Horizons = None, iterations: int = 60
@@ -148,15 +151,17 @@ class Search:
         return estimate
 
     def _polished(self, at: Estimate | None) -> Optimum | None:
-        """Climb; then look for the paths afresh, since better parameters may show better ones."""
+        """Climb; then look for the paths afresh, until two searches agree on the best ones."""
         optimum = at and self._climb(at)
-        if optimum and self.nonlinear:
-            for _ in range(4):
-                mode = self._paths(optimum.mode.snapshot)
-                if mode is None or mode.snapshot[ENERGY] > optimum.mode.snapshot[ENERGY] - 3:
-                    break
-                at = self._estimate(mode)
-                optimum = (at and self._climb(at)) or optimum
+        for _ in range(6 * self.nonlinear):
+            mode = optimum and self._paths(optimum.mode.snapshot, fresh=True)
+            if not (optimum and mode):
+                break
+            gain = optimum.mode.snapshot[ENERGY] - mode.snapshot[ENERGY]
+            if abs(gain) < 2:
+                break
+            if gain > 0 and (at := self._estimate(mode)):
+                optimum = self._climb(at) or optimum
         return optimum
 
     def near(self, position: Array) -> list[Optimum]:
