@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from hashlib import sha256
-from typing import Any
+from typing import Any, override
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -67,12 +67,15 @@ class Programs(Op):
     def __init__(self, law: Law) -> None:
         self.law = law
 
+    @override
     def make_node(self) -> Apply:
         return Apply(self, [], [pt.tensor(dtype="int64", shape=(2,))])
 
+    @override
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         outputs[0][0] = self.law.recursion.addresses()
 
+    @override
     def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
         return False
 
@@ -98,11 +101,13 @@ class _Sweep(Op):
         raise NotImplementedError
 
     def source(self, node: Apply) -> str:
+        """The whole function."""
         names = [f"a{i}" for i in range(len(node.inputs) - 2)]
         arrays = [name for name, x in zip(names, node.inputs[2:], strict=True) if x.type.ndim]
         lines = [f"{name} = np.ascontiguousarray({name})" for name in arrays] + self.body(names)
         return "\n    ".join([f"def sweep(programs, segments, {', '.join(names)}):", *lines])
 
+    @override
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         results = _interpreted(self.source(node))(*map(np.asarray, inputs))
         for cell, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
@@ -113,14 +118,16 @@ class _Sweep(Op):
 
 
 class Solve(_Sweep):
-    """``(programs, segments, noise, *blocks) -> (path, log weight, records)``"""
+    """From ``(programs, segments, noise, *blocks)`` to ``(path, log weight, records)``."""
 
+    @override
     def make_node(self, *inputs: Variable) -> Apply:
         law, arguments = self.law, list(inputs)
         arguments[NOISE_INPUT] = pt.specify_shape(arguments[NOISE_INPUT], law.noise_shape)
         shapes = (law.grid.shape + law.state_shape, (), (law.recursion.rows, law.recursion.records))
         return Apply(self, arguments, [pt.tensor(dtype="float64", shape=s) for s in shapes])
 
+    @override
     def body(self, names: list[str]) -> list[str]:
         recursion = self.law.recursion
         return [
@@ -131,16 +138,19 @@ class Solve(_Sweep):
             "return path, weight, records",
         ]
 
+    @override
     def infer_shape(self, node: Apply, shapes: Any) -> list[tuple[int, ...]]:
         return [output.type.shape for output in node.outputs]
 
     def _differentiable(self) -> list[int]:
         return [NOISE_INPUT, *(FIRST_BLOCK_INPUT + b for b in self.law.recursion.variable_blocks)]
 
+    @override
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         connected = self._differentiable()
         return [[i in connected, i in connected, False] for i in range(len(node.inputs))]
 
+    @override
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         seeds = [
             pt.zeros_like(output) if isinstance(seed.type, DisconnectedType) else seed
@@ -160,9 +170,11 @@ class Adjoint(_Sweep):
     def _sources(self) -> list[int]:
         return [0, *(1 + b for b in self.law.recursion.variable_blocks)]
 
+    @override
     def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, inputs, [inputs[NOISE_INPUT + i].type() for i in self._sources()])
 
+    @override
     def body(self, names: list[str]) -> list[str]:
         *given, path, d_path, d_weight = names
         results = ", ".join(f"d{i}" for i in self._sources())
@@ -175,6 +187,7 @@ class Adjoint(_Sweep):
             f"return {results}",
         ]
 
+    @override
     def infer_shape(self, node: Apply, shapes: Any) -> list[Any]:
         return [shapes[NOISE_INPUT + i] for i in self._sources()]
 

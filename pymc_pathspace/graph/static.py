@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from pymc.logprob.abstract import MeasurableOp
+from pytensor import config
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, walk
@@ -71,7 +72,11 @@ def is_random(variable: Variable) -> bool:
 
 def current_value(variable: Variable) -> Any:
     """The value of a variable that is not random, without compiling anything."""
-    return variable.data if isinstance(variable, Constant) else variable.eval(mode="FAST_COMPILE")
+    if isinstance(variable, Constant):
+        return variable.data
+    # Inner graphs take their mode from the flag.
+    with config.change_flags(mode="FAST_COMPILE"):
+        return variable.eval(mode="FAST_COMPILE")
 
 
 def shape_of(variable: Any) -> tuple[int, ...]:

@@ -178,7 +178,7 @@ class _Replay:
         if any(is_traced(x) and not is_float(v) for v, x in zip(node.inputs, args, strict=True)):
             return None
         if isinstance(node.op, UPDATES) and not node.op.set_instead_of_inc:
-            return [self._increment(node, *map(self.traced, args[:2]), args[2:])]
+            return [self._increment(node, self.traced(args[0]), self.traced(args[1]), args[2:])]
         entries: list[Any] = []
         for i, variable in enumerate(node.inputs):
             if is_float(variable):

@@ -1,7 +1,7 @@
 """The path as a PyMC random variable, whose value variable is the noise that drives it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import pytensor.tensor as pt
@@ -19,7 +19,7 @@ from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
 
 
 class PathRV(SymbolicRandomVariable):
-    """``(rng, *blocks) -> (next rng, path)``"""
+    """A draw of a path, from ``(rng, *blocks)`` to ``(next rng, path)``."""
 
     law: Law
     #: Why there are no direct draws, if there are none.
@@ -73,15 +73,18 @@ class Whitening(Transform):
         self.law = law
         self.ndim_supp = len(law.grid.shape) + len(law.state_shape)
 
+    @override
     def forward(self, value: Any, *inputs: Any) -> Any:
         noise = _driving_noise(self.law, value)
         if noise is None:
             noise, _ = self.law.inverse.solve(None, [*inputs[1:], _checked(self.law, value)])
         return noise
 
+    @override
     def backward(self, value: Any, *inputs: Any) -> Any:
         return self.law.solve(value, inputs[1:])[0]
 
+    @override
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
         return pt.constant(0.0, dtype="float64")
 

@@ -123,7 +123,7 @@ class Triangular(NamedTuple):
         return cls(lower, basis)
 
     def solve(self, right: Any) -> Values:
-        """``inverse(lower) @ right``"""
+        """The solution x of ``lower @ x = right``."""
         solution: list[Value] = []
         for i, row in enumerate(self.lower):
             solution.append(divide(right[i] - dot(row[:i], solution), row[i]))

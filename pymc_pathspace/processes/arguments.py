@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-import pymc as pm
+import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.inputs import Inputs
@@ -25,6 +24,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     values,
     with_buffer,
 )
+from pymc_pathspace.processes.labels import is_labelled_by_group
 
 type Shape = tuple[int, ...]
 
@@ -41,7 +41,7 @@ def as_argument(value: Any, name: str, free: float = 0.0) -> TensorVariable:
     """
     if callable(value):
         raise TypeError(f"{name} {_KINDS}. For a function of (x, t), use Diffusion.")
-    if _holds_variables(value):
+    if holds_variables(value):
         return _stacked(value)
     try:
         numbers = np.ma.filled(np.ma.asarray(value, dtype=np.float64), np.nan)
@@ -49,7 +49,11 @@ def as_argument(value: Any, name: str, free: float = 0.0) -> TensorVariable:
         raise TypeError(f"{name} {_KINDS}, not {value!r}.") from error
     if not (np.isfinite(numbers) | np.isclose(numbers, free, equal_nan=True)).all():
         raise ValueError(f"{name} must be finite, but is {value}.")
-    return pt.as_tensor(numbers)
+    tensor = pt.constant(numbers)
+    # A default index only counts rows, and labels nothing.
+    if isinstance(value, pd.Series | pd.DataFrame) and not isinstance(value.index, pd.RangeIndex):
+        tensor.tag.labels = tuple(value.index)
+    return tensor
 
 
 def _stacked(value: Any) -> TensorVariable:
@@ -62,9 +66,10 @@ def _stacked(value: Any) -> TensorVariable:
     return pt.stack(pt.broadcast_arrays(*parts), axis=-1)
 
 
-def _holds_variables(value: Any) -> bool:
+def holds_variables(value: Any) -> bool:
+    """Whether a value is a PyTensor variable, or a nested list with one in it."""
     if isinstance(value, list | tuple):
-        return any(map(_holds_variables, value))
+        return any(map(holds_variables, value))
     return isinstance(value, Variable)
 
 
@@ -84,15 +89,6 @@ def state_shape(arguments: Iterable[TensorVariable], grid: Grid) -> Shape:
     groups = None if grid.groups is None else len(grid.groups)
     shapes = [shape[1:] if shape[:1] == (groups,) else shape for shape in map(shape_of, arguments)]
     return max(shapes, key=lambda shape: (len(shape), shape), default=())
-
-
-def _has_group_dim(tensor: TensorVariable, grid: Grid) -> bool:
-    """Whether the tensor comes from model variables whose first dim holds the grid's groups."""
-    model = pm.Model.get_context(error_if_none=False)
-    if model is None or grid.groups is None:
-        return False
-    named = (model.named_vars_to_dims.get(x.name) for x in ancestors([tensor]))
-    return any(model.coords.get(dims[0]) == tuple(grid.groups) for dims in named if dims)
 
 
 class Arguments:
@@ -124,9 +120,9 @@ class Arguments:
             f"{name} has shape {shape}, but a state has shape {self.shape}{grouped}. {cure}"
         )
 
-    def _is_for_groups(self, tensor: TensorVariable, shape: Shape, name: str) -> bool:
-        """Settle a shape that fits both one group and all of them, by the variables' dims."""
-        if self.inputs.groups == 1 or _has_group_dim(tensor, self.inputs.grid):
+    def _is_for_groups(self, tensor: TensorVariable, shape: Shape, shared: bool, name: str) -> bool:
+        """Whether an axis as long as the groups is theirs. `shared` says that it need not be."""
+        if is_labelled_by_group(tensor, self.inputs.grid) or not shared or self.inputs.groups == 1:
             return True
         if len(shape) > 1:
             raise ValueError(
@@ -145,9 +141,7 @@ class Arguments:
         for axis in range(min(1, len(shape)) if is_constant(tensor) else len(shape)):
             if shape[axis] == self.inputs.groups and fits(shape[:axis] + shape[axis + 1 :]):
                 own = self.inputs.own_group(entries, axis)
-                if own is not None and (
-                    not fits(shape) or self._is_for_groups(tensor, shape, name)
-                ):
+                if own is not None and self._is_for_groups(tensor, shape, fits(shape), name):
                     return own
         if not fits(shape):
             raise self._wrong_shape(name, shape)

@@ -51,7 +51,7 @@ def _read_points(grid: Grid, times: Any, groups: Any) -> tuple[Any, Any]:
         codes = match_groups(groups, grid.groups)
         if np.ndim(times) and np.ndim(groups) and len(codes) != len(numbers):
             raise ValueError(f"groups has {len(codes)} labels for {len(numbers)} times.")
-    early = numbers < np.atleast_2d(grid.nodes)[codes, 0] - grid.tolerance
+    early = numbers < Points.first_nodes(grid).times[codes] - grid.tolerance
     if early.any():
         raise ValueError(
             f"times is before the path's first node in {name_rows(np.atleast_2d(early).any(0))}. "

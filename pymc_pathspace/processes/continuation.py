@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.subtensor import Subtensor
 
 from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.solve import Law
+from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.grid import MAX_NODES, Grid
 from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Indices, Recursion, Step
 from pymc_pathspace.numerics.symbolic.expression import reads, select, slots, values
@@ -24,12 +28,19 @@ from pymc_pathspace.processes.bridges import Cell
 from pymc_pathspace.processes.declared import Declared, declaration_of
 from pymc_pathspace.processes.pins import Pins
 
+_POINTWISE_IN_TIME = (DimShuffle, Elemwise, Subtensor, ViewOp)
+
 
 class Points(NamedTuple):
     """Model times, each with the number of its group."""
 
     times: Array
     codes: Indices
+
+    @classmethod
+    def first_nodes(cls, grid: Grid) -> "Points":
+        """The start of each group."""
+        return cls(np.atleast_2d(grid.nodes)[:, 0], np.arange(len(grid.lengths)))
 
     @classmethod
     def last_nodes(cls, grid: Grid) -> "Points":
@@ -87,6 +98,10 @@ def _left_rows(grid: Grid, points: Points) -> Indices:
     return np.minimum(rows, points.codes * (grid.n + 1) + grid.lengths[points.codes] - 1)
 
 
+def _runs_along(x: Variable, grid: Grid) -> bool:
+    return isinstance(x, TensorVariable) and shape_of(x)[: len(grid.shape)] == grid.shape
+
+
 class Continuation:
     """One joint draw of a path, and of the paths that drive it, at new times.
 
@@ -107,16 +122,23 @@ class Continuation:
         return states[:, :: declared.process._order].reshape(shape + declared.axes.shape)
 
     def _driver(self, grid: Grid, path: Variable, reader: Grid) -> tuple[Grid, Variable]:
-        """A driving path, extended as far as the grid that reads it."""
-        declared = declaration_of(path)
-        if declared is None:
+        """A driving path, or an entrywise function of some, extended as far as its reader."""
+        declared, node = declaration_of(path), path.owner
+        if declared is not None:
+            if path not in self._drivers:
+                times, codes = Points.last_nodes(reader)
+                ends = Points(times, codes * (grid.groups is not None))
+                self._drivers[path] = self._extended(declared, ends, directly=False)
+            longer, states = self._drivers[path]
+            return longer, self._visible(declared, states, longer.shape)
+        if node is None or not isinstance(node.op, _POINTWISE_IN_TIME):
             return grid, path
-        if path not in self._drivers:
-            last = Points.last_nodes(reader)
-            codes = last.codes if grid.groups is not None else np.zeros_like(last.codes)
-            self._drivers[path] = self._extended(declared, last._replace(codes=codes), False)
-        longer, states = self._drivers[path]
-        return longer, self._visible(declared, states, longer.shape)
+        timed = [x for x in node.inputs if _runs_along(x, grid)]
+        parts = {x: self._driver(grid, x, reader) for x in timed}
+        grids = {longer for longer, _ in parts.values()}
+        if len(grids) != 1:
+            return grid, path
+        return grids.pop(), node.op(*(parts[x][1] if x in parts else x for x in node.inputs))
 
     def _arguments(self, declared: Declared, grid: Grid, begins: Array | None = None) -> Arguments:
         inputs = Inputs(grid, begins=begins, extend=self._driver)
@@ -142,12 +164,11 @@ class Continuation:
             )
         ahead = (last | (wanted if directly else _lattice(grid, wanted))).as_grid(grid)
         arguments = self._arguments(declared, ahead)
-        start = arguments.inputs.indexed(
-            states[_left_rows(grid, last)], arguments.inputs.group_of_row
-        )
+        inputs = arguments.inputs
+        start = inputs.indexed(states[_left_rows(grid, last)], inputs.group_of_row)
         pins = Pins.none(arguments.size)
         dynamics = process._dynamics(arguments, start, pins)._replace(start=Transition.of(start))
-        forecast = self._solve(*assemble(arguments.inputs, dynamics, pins, []), ahead)
+        forecast = self._solve(*assemble(inputs, dynamics, pins, []), ahead)
 
         nodes = Points.nodes(grid) | Points.nodes(ahead)
         whole = nodes.as_grid(grid)
@@ -156,13 +177,13 @@ class Continuation:
         return Stretch(whole, pt.concatenate([states, forecast])[sources])
 
     def _filled(self, declared: Declared, known: Stretch, wanted: Points) -> TensorVariable:
+        """The states at points within a stretch, as a recursion over those points in order."""
         nodes, tolerance = known.grid.nodes.ravel(), known.grid.tolerance
         left = _left_rows(known.grid, wanted)
         if np.all(wanted.times - nodes[left] <= tolerance):
             return known.states[left]
-        last = Points.last_nodes(known.grid)
-        first = last._replace(times=np.atleast_2d(known.grid.nodes)[:, 0])
-        grid = (first | wanted).as_grid(known.grid)
+        # With its first node, no group is empty.
+        grid = (Points.first_nodes(known.grid) | wanted).as_grid(known.grid)
         points = Points.nodes(grid)
         times, left = points.times, _left_rows(known.grid, points)
         padding = np.arange(len(times)) % (grid.n + 1) >= grid.lengths[points.codes]

@@ -96,7 +96,7 @@ class Diffusion(Process):
         free = np.isneginf(self._table(self.lower, arguments))
         if np.any(free.any(axis=0) != free.all(axis=0)):
             raise ValueError("lower must leave a component free in every group, or in none.")
-        return Chart(tuple(np.where(free[0], None, lower)))
+        return Chart(tuple(None if f else low for f, low in zip(free[0], lower, strict=True)))
 
     def _table(self, tensor: TensorVariable, arguments: Arguments) -> Any:
         return current_value(for_each_group(tensor, arguments.inputs.grid, arguments.shape))

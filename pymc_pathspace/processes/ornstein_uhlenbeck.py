@@ -49,7 +49,7 @@ class OrnsteinUhlenbeck(LinearProcess):
         mean, sigma = arguments.vector(self.mean, "mean"), arguments.noise(self.sigma)
         rates = np.add.outer(rate, rate)
 
-        def root(durations: Values) -> Values:
+        def root(durations: Any) -> Values:
             # With one rate, sigma itself is a root, and it may be one of lower rank.
             if len(set(rate)) == 1:
                 return sigma * apply("sqrt", durations[0, 0])

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.static import current_value, is_constant, shape_of
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import Indices
-from pymc_pathspace.processes.arguments import Shape
+from pymc_pathspace.processes.arguments import Shape, as_argument, holds_variables
+from pymc_pathspace.processes.labels import is_labelled_by_group
 
 
 class Pins(NamedTuple):
@@ -45,7 +45,7 @@ class Pins(NamedTuple):
 
 def _table(values: Any) -> NDArray[np.float64]:
     """Numbers as floats, with NaN for every kind of missing value."""
-    frame = pd.DataFrame(np.atleast_1d(values) if np.isscalar(values) else values)
+    frame = pd.DataFrame([values] if np.isscalar(values) else values)
     try:
         return frame.astype("Float64").to_numpy(dtype=np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
@@ -63,8 +63,8 @@ def read_through(through: Any, grid: Grid, shape: Shape) -> Pins:
         raise TypeError("through must be (times, values), or (times, values, groups).")
     times, values, *groups = through
     rows = np.atleast_1d(grid.index(times, *groups))
-    symbolic = isinstance(values, Variable)
-    table = values if symbolic else _table(values)
+    symbolic = holds_variables(values)
+    table = as_argument(values, "through") if symbolic else _table(values)
     found = shape_of(table) if symbolic else table.shape
     if np.prod(found) != len(rows) * size or (len(rows) > 1 and found[0] != len(rows)):
         raise ValueError(
@@ -101,7 +101,8 @@ def _merged(rows: Indices, table: NDArray[np.float64]) -> Pins:
 def for_each_group(tensor: TensorVariable, grid: Grid, shape: Shape) -> TensorVariable:
     """A start or an end as a table with a row for each group."""
     groups, given = len(grid.lengths), shape_of(tensor)
-    if grid.groups is not None and given == (groups,) != shape:
+    labelled = is_labelled_by_group(tensor, grid)
+    if grid.groups is not None and given == (groups,) and (labelled or given != shape):
         tensor = tensor[:, None]
     return pt.broadcast_to(tensor, (groups, int(np.prod(shape))))
 

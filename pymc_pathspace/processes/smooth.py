@@ -73,7 +73,7 @@ class _UnitMatern:
     def flow(self, t: Value) -> Values:
         powers = (np.linalg.matrix_power(self.nilpotent, k) for k in range(len(self.nilpotent)))
         terms = [values(p / math.factorial(k)) * t**k for k, p in enumerate(powers)]
-        return sum(terms) * apply("exp", -t)
+        return values(sum(terms)) * apply("exp", -t)
 
 
 class Matern(LinearProcess):

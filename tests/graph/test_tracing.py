@@ -58,8 +58,9 @@ def compare(function, start, weights, gradient=True):
             for end in graphs
         ]
         graphs = [pt.concatenate([end, *g]) for end, g in zip(graphs, slopes, strict=True)]
-    mode = pytensor.compile.Mode("py", None)
-    np.testing.assert_allclose(*pytensor.function([], graphs, mode=mode)(), rtol=1e-8, atol=1e-9)
+    with pytensor.config.change_flags(mode=MODE):
+        results = pytensor.function([], graphs, mode=pytensor.compile.Mode("py", None))()
+    np.testing.assert_allclose(*results, rtol=1e-8, atol=1e-9)
     return found
 
 

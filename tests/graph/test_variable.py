@@ -91,14 +91,17 @@ def test_density_in_noise_is_the_density_of_the_path_times_the_jacobian(case):
     assert logp == pytest.approx(expected + stats.norm.logpdf(unused).sum(), abs=1e-5)
 
 
+def driven_from_another_grid(s):
+    v = ps.BrownianMotion(s).prior("v", GRID)
+    return ps.ODE(lambda x, t: GRID.at(v, t) * x, 1).prior("x", ps.Grid(0, 0.9, 5, dim="own"))
+
+
 MORE = {
     "driven": driven,
     "forced": lambda s: ps.ODE(
         ps.lorenz63(rho=28 * s), pm.Normal.dist([1, 1, 1]), ps.OrnsteinUhlenbeck(s, 1)
     ).prior("x", ps.Grid(0, 0.1, 4)),
-    "other grid": lambda s: ps.ODE(
-        lambda x, t, v=ps.BrownianMotion(s).prior("v", GRID): GRID.at(v, t) * x, 1
-    ).prior("x", ps.Grid(0, 0.9, 5, dim="own")),
+    "other grid": driven_from_another_grid,
     "variable bound": lambda s: ps.Diffusion(lambda x, t: 1 - x, 0.3, 1, lower=-s).prior("x", GRID),
 }
 

@@ -130,6 +130,26 @@ def test_forecast_has_the_law_of_a_longer_grid(process):
     assert_same_law(found, expected)
 
 
+def test_a_function_of_a_path_drives_a_forecast():
+    with pm.Model() as model:
+        v = ps.BrownianMotion(1, [5, 1]).prior("v", GRID)
+        rate = pm.Deterministic("rate", 2 * v[:, 1] + pm.Data("base", 1.0))
+        process = ps.ODE(lambda x, t: GRID.at(rate, t), 0)
+        x = process.prior("x", GRID)
+        law, _ = exact_law(model, process.conditional("new", [2.0]) - x[-1])
+    assert_same_law(law, Gaussian(np.array([1.5]), np.array([[1.5 + 0.5 / 4]])))
+
+
+def test_an_spde_is_filled_in_but_does_not_go_on():
+    with pm.Model() as model:
+        process = ps.StationarySPDE()
+        process.prior("u", GRID)
+        law, _ = exact_law(model, process.conditional("new", [0.9, 0.2]))
+        with pytest.raises(ValueError, match="no values after its last node"):
+            process.conditional("later", [2.0])
+    np.testing.assert_allclose(law.cov, [[0.36, 0.08], [0.08, 0.26 / 1.5]])
+
+
 def test_ode_keeps_its_order_between_and_after_the_nodes():
     times = np.array([0.033, 0.5, 0.777, 1.234, 2.01])
     with pm.Model():

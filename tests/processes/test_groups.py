@@ -79,6 +79,24 @@ def test_a_list_of_variables_with_the_groups_dim_is_not_a_matrix(form):
     np.testing.assert_allclose(exact_law(model, x[1, 1])[0].cov, 0.75 * np.diag([0.6, 1.2]) ** 2)
 
 
+@pytest.mark.parametrize(
+    "process",
+    [
+        lambda k: ps.BrownianMotion(start=pd.Series(START, index=list("cab"))),
+        lambda k: ps.BrownianBridge(end=pd.Series(START, index=list("cab"))),
+        lambda k: ps.BrownianMotion(pt.exp(k)),
+        lambda k: ps.ODE(lambda x, t: -k * x, 1),
+    ],
+)
+def test_groups_in_another_order_are_refused(process):
+    with pm.Model(coords={"subject": list("cab")}):
+        k = pm.Normal("k", dims="subject")
+        with pytest.raises(ValueError, match="another order than the grid"):
+            process(k).prior("x", GRID)
+        process = ps.BrownianMotion(drift=k[[1, 2, 0]])
+        assert process.prior("reordered", GRID).type.shape == (3, 3)
+
+
 def test_a_matrix_with_as_many_columns_as_groups_is_a_matrix():
     root = np.array([[1.0, 0.5, 0.2], [0.0, 0.3, 0.7]])
     with pm.Model() as model:

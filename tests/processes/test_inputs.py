@@ -34,6 +34,7 @@ def pinned_law(through, grid=GRID, start=0):
         ([0.3, 0.5, 1], [2, None, -1]),
         ([0.3, 0.3, 1], [2, np.nan, -1]),
         ([0.3, 0.5, 1], np.ma.masked_equal([2, 99, -1], 99)),
+        ([1, 0.3], [pt.constant(-1.0), 2]),
         ([0.3, 1], pd.DataFrame({"y": [2, -1]})),
     ],
 )
@@ -117,8 +118,8 @@ MISTAKES = [
     (lambda: ps.Diffusion(lambda x, t: [x[0], x[1]], 1, [0, 0, 0]), r"result has shape \(2,\)"),
     (lambda: ps.Diffusion(lambda x, t: x.sum(), 1, [0, 0]), r"result has shape \(\)"),
     (lambda: ps.Diffusion(ps.lorenz63(), 1, 0), "shape of start"),
-    (lambda: ps.Diffusion(lambda x, t, v=path(): v - x, 1, 0), r"grid.at\(v, t\)"),
-    (lambda: ps.Diffusion(lambda x, t, v=path(): GRID.at(v, t - 1), 1, 0), "its own time"),
+    (lambda: ps.Diffusion(lambda x, t: path() - x, 1, 0), r"grid.at\(v, t\)"),
+    (lambda: ps.Diffusion(lambda x, t: GRID.at(path(), t - 1), 1, 0), "its own time"),
     (lambda: ps.Diffusion(decay, lambda x, t: math.sqrt(x), 1), "sigma failed"),
     (lambda: ps.Diffusion(0.5, 1, 0), "drift must be a function"),
     (lambda: ps.Diffusion(decay, [1, 1], [0, 0, 0]), r"sigma has shape \(2,\)"),
