@@ -191,7 +191,7 @@ def test_a_preconditioner_leaves_the_law_unchanged(metric):
 
 @pytest.mark.parametrize("name", ["double_well_0_to_0", "robin_spde", "neumann_dirichlet_spde"])
 def test_a_simulation_with_short_steps_matches_the_exact_marginals(name):
-    field = LAWS[name]("fe").simulate(grid_of(name, 16), 1000, 0.002, frames=5000, random_seed=1)
+    field = LAWS[name]("fe").simulate(grid_of(name, 16), 500, 0.0005, frames=5000, random_seed=1)
     error, mcse = misfit(name, "fe", field.to_numpy()[None])
     assert np.abs(error / mcse).max() < LIMIT
     assert mcse.max() < 0.05
