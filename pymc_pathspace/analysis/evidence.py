@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 import xarray as xr
@@ -26,7 +27,8 @@ _MIN_DRAWS = 100
 _PILOT = 100
 #: Below these numbers of draws in common, the estimate means nothing, or its error means little.
 _NO_OVERLAP, _POOR_OVERLAP = 2, 15
-#: The reference is drawn from until the error is under this, or so many normals have been drawn.
+#: The reference is drawn from until the error is under this, or stalls near it, or so many normals
+#: have been drawn.
 _GOOD_ENOUGH, _BUDGET = 0.03, 1e8
 _FATAL = ("nonfinite_draws", "stuck", "modes")
 
@@ -38,7 +40,7 @@ class Evidence(NamedTuple):
     mcse: float
 
 
-def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = 0) -> Evidence:
+def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = None) -> Evidence:
     """Estimate the log density of the data, with the paths and the parameters integrated out.
 
     The first quarter of each chain fits a reference, and the rest is bridged to it. The error
@@ -55,8 +57,9 @@ def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = 0)
         variable. Modes that no chain visited are missing from the evidence too.
     model : Model, optional
         The model that was sampled, with the same data. By default, the one on the context stack.
-    random_seed : int or Generator, default 0
-        For the draws from the reference.
+    random_seed : int or Generator, optional
+        For the draws from the reference. By default it comes from the result, so that one result
+        always gives one answer, and two results have independent errors.
 
     Returns
     -------
@@ -74,9 +77,14 @@ def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = 0)
     >>> with model:  # doctest: +SKIP
     ...     estimate, mcse = ps.log_evidence(ps.sample())
     """
-    model, rng = modelcontext(model), np.random.default_rng(random_seed)
+    model = modelcontext(model)
     _check_model(model)
     _check_result(idata, model)
+    if random_seed is None:
+        random_seed = crc32(
+            idata["posterior"][model.free_RVs[0].name].isel(draw=-1).values.tobytes()
+        )
+    rng = np.random.default_rng(random_seed)
     normaliser, draws = log_normaliser(model), _Draws(idata, model, rng)
     with np.errstate(all="ignore"):
         ratios = draws.fit()
@@ -208,7 +216,9 @@ def _estimate(own: Array, ratios: Ratios, rng: np.random.Generator) -> Evidence:
     # Draws from the reference are cheap, and the poorer the overlap the more they help.
     while not mcse < _GOOD_ENOUGH and other.size * (ratios.target.size + 2000) < _BUDGET:
         other = np.concatenate([other, ratios.of_reference(other.size, rng)])
-        bridge, mcse = _bridge(own, other)
+        before, (bridge, mcse) = mcse, _bridge(own, other)
+        if _GOOD_ENOUGH * 2 > mcse > 0.93 * before:
+            break
     if bridge.overlap < _NO_OVERLAP:
         raise ValueError(
             "The posterior is too far from any fitted reference for bridge sampling: their draws "

@@ -110,7 +110,7 @@ def sample_tempered(
     *,
     step: PathStep | None = None,
     max_rungs: int = 40,
-    max_modes: int = 8,
+    max_modes: int = 12,
     model: Any = None,
     **kwargs: Any,
 ) -> Any:
@@ -129,7 +129,7 @@ def sample_tempered(
         The kernel on every rung, by default `PathHMC`. It must move all the free variables.
     max_rungs : int, default 40
         The most temperatures. With 1 there are only jumps, between the modes that a search finds.
-    max_modes : int, default 8
+    max_modes : int, default 12
         The most modes that get a reference. Any others are reached through the ladder alone.
     **kwargs
         Passed to `sample`.

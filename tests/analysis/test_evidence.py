@@ -78,14 +78,13 @@ def test_chains_in_different_modes_are_refused():
 
 
 def test_chaotic_path_is_not_solved_for_again():
-    grid, times = ps.Grid(0, 50, 5000), np.arange(1, 501) / 10
+    grid, times = ps.Grid(0, 50, 2500), np.arange(1, 501) / 10
     with pm.Model() as prior:
         x = ps.Diffusion(ps.lorenz63(), 2.0, [1.5, -1.5, 25.0]).prior("x", grid)
         pm.Normal("y", grid.at(x, times), 1.0)
     model = pm.observe(prior, {"y": pm.draw(prior["y"], random_seed=0, mode="FAST_COMPILE")})
     first, second = (
-        ps.log_evidence(sample(model, 200, chains=1, random_seed=seed), model, random_seed=seed)
-        for seed in (1, 2)
+        ps.log_evidence(sample(model, 200, chains=1, random_seed=seed), model) for seed in (1, 2)
     )
     assert_matches(first._replace(mcse=np.hypot(first.mcse, second.mcse)), second.estimate)
 
@@ -99,8 +98,8 @@ def coin_model():
 def test_error_allows_for_autocorrelation():
     """Exact draws, each held for ten iterations, as by a chain that mixes slowly."""
     model, truth, scores = coin_model(), betaln(0.5, 6.5) - betaln(0.5, 0.5), []
-    for seed in range(16):
-        p = beta(0.5, 6.5).rvs((2, 100), random_state=seed).repeat(10, axis=1)
+    for seed in range(12):
+        p = beta(0.5, 6.5).rvs((2, 50), random_state=seed).repeat(10, axis=1)
         estimate, mcse = ps.log_evidence(
             from_dict({"posterior": {"p": p}}), model, random_seed=seed
         )

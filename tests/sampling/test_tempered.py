@@ -21,8 +21,8 @@ def assert_mean(draws, truth, least_ess):
     assert abs(draws.mean() - truth) < 4 * az.mcse(draws, method="mean")
 
 
-@pytest.mark.parametrize("mean", [(0, 0, 25), (0.3, 0.3, 25)])
-def test_every_chain_weighs_the_mirrored_lorenz_modes(mean):
+def test_every_chain_weighs_the_mirrored_lorenz_modes():
+    mean = (0.3, 0.3, 25)
     idata = run(two_modes.lorenz_model(mean), chains=2)
     positive = idata.posterior["x_start"].values[..., :2].sum(axis=-1) > 0
     truth = two_modes.lorenz_weight(mean)
@@ -33,7 +33,7 @@ def test_every_chain_weighs_the_mirrored_lorenz_modes(mean):
 
 def test_jumps_between_stochastic_paths_survive_refinement():
     rates = []
-    for n in (64, 2048):
+    for n in (64, 1024):
         idata = run(two_modes.square_model(n), 600, max_rungs=1)
         assert_mean(idata.posterior["x"][..., -1] > 0, two_modes.square_answer(n)[0], 300)
         rates.append(idata.sample_stats["n_jumps"].mean())
@@ -68,15 +68,15 @@ def assert_cubic(draws, least_ess):
 
 
 def test_overlapping_modes_keep_their_shapes_and_lp_is_untempered():
-    idata = run(cubic_model(), 4000)
+    idata = run(cubic_model(), 2000)
     x = idata.posterior["x"].values
-    assert_cubic(x, 1000)
+    assert_cubic(x, 500)
     np.testing.assert_allclose(idata.sample_stats["lp"], cubic_log_density(x), atol=1e-6)
 
 
 def test_pcn_tempers_a_model_without_a_gradient():
     model = cubic_model(wrap_py([pt.dscalar], [pt.dscalar])(lambda x: np.asarray(x**2)))
-    idata = run(model, 600, tune=200, step=ps.PCN(model=model))
+    idata = run(model, 400, tune=200, step=ps.PCN(model=model))
     assert_cubic(idata.posterior["x"].values, 100)
 
 

@@ -2,7 +2,7 @@
 
 Hot rungs cross between modes, and swaps bring their states down. That finds modes and weighs any
 number of them, but slowly: a state needs many sweeps for the round trip. So each mode that is met
-in tuning also gets a reference on each rung, and a `Rung` jumps between those directly.
+in tuning also gets a reference on each rung, and the cold rung jumps between them directly.
 
 References
 ----------

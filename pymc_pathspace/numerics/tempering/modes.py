@@ -12,10 +12,10 @@ from pymc_pathspace.numerics.target import Target
 from pymc_pathspace.numerics.tempering.rung import Chart
 
 #: Laplace's estimate of a log mass is rough, so modes this far below the largest are kept.
-_NEGLIGIBLE = 7.0
+_NEGLIGIBLE = 6.0
 #: An optimum within this squared distance of another, in its white coordinates, is the same.
 _SAME = 9.0
-_STARTS, _SPLICES, _GENERATIONS = 12, 24, 4
+_STARTS, _SPLICES, _GENERATIONS = 12, 32, 4
 
 
 class Modes:
@@ -54,14 +54,13 @@ class Modes:
 
         Where a path can take either of two routes more than once, most modes are of this kind.
         """
-        smoother, fresh = self._search.smoother, new
-        for _ in range(_GENERATIONS):
-            if not (fresh and smoother.noisy and len(self._known) > 1):
-                break
+        smoother = self._search.smoother
+        for _ in range(_GENERATIONS if smoother.noisy and len(self._known) > 1 else 0):
             guesses = (self._splice() for _ in range(_SPLICES))
             modes = filter(None, (smoother.fit(self.target.theta_of(x), x) for x in guesses))
             starts = [self.target.position_of(mode.snapshot, self.target.prior) for mode in modes]
-            fresh = self._new(self._climb(starts))
+            if not (fresh := self._new(self._climb(starts))):
+                break
             new = new + fresh
         return [optimum for optimum in self._leading() if any(optimum is own for own in new)]
 

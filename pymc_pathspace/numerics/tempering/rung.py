@@ -126,7 +126,8 @@ class Rung:
         outcome = chain.draw()
         self.evaluations += outcome.evaluations
         accepted = self._test(mode, mode)
-        if len(self.chains) > 1 and (accepted or self._enter(mode)):
+        # Jumps on hotter rungs would only repeat the cold one's work.
+        if self.power == 1 and len(self.chains) > 1 and (accepted or self._enter(mode)):
             self.jumps += self._jump(mode)
         return outcome
 
