@@ -74,8 +74,8 @@ def current_value(variable: Variable) -> Any:
     """The value of a variable that is not random, without compiling anything."""
     if isinstance(variable, Constant):
         return variable.data
-    # Inner graphs take their mode from the flag.
-    with config.change_flags(mode="FAST_COMPILE"):
+    # In any mode, an inner graph goes to the C compiler if there is one.
+    with config.change_flags(cxx=""):
         return variable.eval(mode="FAST_COMPILE")
 
 

@@ -24,7 +24,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     values,
     with_buffer,
 )
-from pymc_pathspace.processes.labels import is_labelled_by_group
+from pymc_pathspace.processes.labels import groups_first, is_labelled_by_group
 
 type Shape = tuple[int, ...]
 
@@ -61,9 +61,11 @@ def _stacked(value: Any) -> TensorVariable:
     if not isinstance(value, list | tuple):
         return pt.as_tensor(value)
     parts = list(map(_stacked, value))
-    if len({part.ndim for part in parts}) == 1:
-        return pt.stack(parts)
-    return pt.stack(pt.broadcast_arrays(*parts), axis=-1)
+    if len({part.ndim for part in parts}) > 1:
+        return pt.stack(pt.broadcast_arrays(*parts), axis=-1)
+    tensor = pt.stack(parts)
+    tensor.tag.listed = True
+    return tensor
 
 
 def holds_variables(value: Any) -> bool:
@@ -87,7 +89,8 @@ def as_positive(value: Any, name: str, zero_allowed: bool = False) -> TensorVari
 def state_shape(arguments: Iterable[TensorVariable], grid: Grid) -> Shape:
     """The shape of one state. On a grid with groups, a leading axis of that length is theirs."""
     groups = None if grid.groups is None else len(grid.groups)
-    shapes = [shape[1:] if shape[:1] == (groups,) else shape for shape in map(shape_of, arguments)]
+    given = [shape_of(groups_first(x, grid)) for x in arguments]
+    shapes = [shape[1:] if shape[:1] == (groups,) else shape for shape in given]
     return max(shapes, key=lambda shape: (len(shape), shape), default=())
 
 
@@ -148,6 +151,7 @@ class Arguments:
         return entries
 
     def _argument(self, tensor: TensorVariable, fits: Callable[[Shape], bool], name: str) -> Values:
+        tensor = groups_first(tensor, self.inputs.grid)
         entries = self.inputs.parameter(tensor)
         own = self._own(entries, tensor, fits, name)
         return values(np.where(always_zero(tensor), 0.0, own)) if own is entries else own

@@ -1,6 +1,5 @@
 """Put a path's values at new times in a model, with the user's times, groups and dims."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,9 @@ from pymc_pathspace.grid import Grid, coords
 from pymc_pathspace.grid.columns import match_groups, name_rows, read_times
 from pymc_pathspace.numerics.recursion import Recursion
 from pymc_pathspace.numerics.transition import Chart, Transition, free_step
+from pymc_pathspace.processes.axes import Axes, Dims, other_dims
 from pymc_pathspace.processes.continuation import Continuation, Points
-from pymc_pathspace.processes.declared import Axes, Declared, in_model
-
-type Dims = str | Sequence[str] | None
+from pymc_pathspace.processes.declared import Declared, in_model
 
 
 def declare_conditional(
@@ -61,8 +59,7 @@ def _read_points(grid: Grid, times: Any, groups: Any) -> tuple[Any, Any]:
 
 
 def _time_dim(model: Any, name: str, axes: Axes, times: Any, numbers: Any, dims: Dims) -> str:
-    given = [dims] if isinstance(dims, str) else list(dims or [])
-    named = [dim for dim in given if dim not in axes.grid.dims[:-1] + axes.dims]
+    named = [dim for dim in other_dims(model, axes.grid, dims) if dim not in axes.dims]
     if len(named) > 1:
         raise ValueError(f"dims={dims!r} has too many names. Name only the axis of the new times.")
     dim, count = named[0] if named else model.name_for(f"{name}_time"), numbers.shape[-1]

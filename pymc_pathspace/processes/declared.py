@@ -9,19 +9,10 @@ from pytensor.graph.basic import Variable, clone_get_equiv
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_pathspace.grid import Grid
-from pymc_pathspace.processes.arguments import Shape
+from pymc_pathspace.processes.axes import Axes
 
 if TYPE_CHECKING:
     from pymc_pathspace.processes.process import Process
-
-
-class Axes(NamedTuple):
-    """Where a path lives: its grid, and the shape and dims of one state."""
-
-    grid: Grid
-    shape: Shape
-    dims: tuple[str, ...]
 
 
 class Declared(NamedTuple):

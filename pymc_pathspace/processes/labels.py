@@ -5,6 +5,7 @@ from typing import Any
 import pymc as pm
 from pytensor.graph import Variable
 from pytensor.graph.traversal import walk
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pymc_pathspace.graph.static import is_draw
@@ -24,6 +25,12 @@ def _sources(x: Variable) -> list[Variable]:
     if x.owner is None or is_draw(x) or isinstance(x.owner.op, AdvancedSubtensor) or _labels(x):
         return []
     return x.owner.inputs
+
+
+def groups_first(tensor: TensorVariable, grid: Grid) -> TensorVariable:
+    """An argument, transposed if it was a list of variables that each have the groups' dim."""
+    listed = getattr(tensor.tag, "listed", False) and tensor.ndim == 2
+    return tensor.T if listed and is_labelled_by_group(tensor, grid) else tensor
 
 
 def is_labelled_by_group(tensor: Variable, grid: Grid) -> bool:

@@ -14,7 +14,7 @@ from pymc_pathspace.graph.static import current_value, is_constant, shape_of
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import Indices
 from pymc_pathspace.processes.arguments import Shape, as_argument, holds_variables
-from pymc_pathspace.processes.labels import is_labelled_by_group
+from pymc_pathspace.processes.labels import groups_first, is_labelled_by_group
 
 
 class Pins(NamedTuple):
@@ -100,6 +100,7 @@ def _merged(rows: Indices, table: NDArray[np.float64]) -> Pins:
 
 def for_each_group(tensor: TensorVariable, grid: Grid, shape: Shape) -> TensorVariable:
     """A start or an end as a table with a row for each group."""
+    tensor = groups_first(tensor, grid)
     groups, given = len(grid.lengths), shape_of(tensor)
     labelled = is_labelled_by_group(tensor, grid)
     if grid.groups is not None and given == (groups,) and (labelled or given != shape):
@@ -112,7 +113,7 @@ def with_end(pins: Pins, end: TensorVariable | None, grid: Grid, shape: Shape) -
     if end is None:
         return pins
     groups = grid.shape[:-1]
-    if shape_of(end) not in ((), shape, groups, groups + shape):
+    if shape_of(groups_first(end, grid)) not in ((), shape, groups, groups + shape):
         raise ValueError(f"end has shape {shape_of(end)}, but a state has shape {shape}.")
     table = for_each_group(end, grid, shape)
     last = np.arange(len(grid.lengths)) * (grid.n + 1) + grid.lengths - 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from functools import partial
 from types import MethodType
 from typing import Any, ClassVar
@@ -15,21 +14,19 @@ from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.solve import Law
-from pymc_pathspace.graph.static import current_value, foreign_draws, shape_of
+from pymc_pathspace.graph.static import foreign_draws, shape_of
 from pymc_pathspace.graph.variable import path_variable
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.symbolic.expression import Values, values
 from pymc_pathspace.numerics.transition import Chart
 from pymc_pathspace.processes.arguments import Arguments, Shape, state_shape
 from pymc_pathspace.processes.assembly import Dynamics, assemble
+from pymc_pathspace.processes.axes import Axes, Dims, declare_axes
 from pymc_pathspace.processes.bridges import Cell, brownian_bridge
 from pymc_pathspace.processes.conditional import declare_conditional
-from pymc_pathspace.processes.declared import Axes, Declared, find_declared
+from pymc_pathspace.processes.declared import Declared, find_declared
 from pymc_pathspace.processes.pins import Pins, read_through, with_end
 from pymc_pathspace.processes.start import declare_start, is_distribution
-
-#: On a grid this long, a state with a component for each node is more likely a mistake.
-_FEWEST_CELLS_TO_MISTAKE = 5
 
 
 class Process(ABC):
@@ -73,7 +70,7 @@ class Process(ABC):
         self,
         name: str,
         grid: Grid,
-        dims: str | Sequence[str] | None = None,
+        dims: Dims = None,
         through: tuple[Any, ...] | None = None,
     ) -> TensorVariable:
         """Declare a path of this process in the model on the context stack.
@@ -99,14 +96,16 @@ class Process(ABC):
         """
         if not isinstance(grid, Grid):
             raise TypeError(f"grid must be a Grid, not {type(grid).__name__}. See Grid.from_times.")
-        return self._declare(name, self._axes(name, grid, dims), through).path
+        start = () if self.start is None else shape_of(self.start)
+        axes = declare_axes(pm.modelcontext(None), name, grid, self._own_shape(grid), start, dims)
+        return self._declare(name, axes, through).path
 
     def conditional(
         self,
         name: str,
         times: Any,
         groups: Any = None,
-        dims: str | Sequence[str] | None = None,
+        dims: Dims = None,
         path: TensorVariable | str | None = None,
     ) -> TensorVariable:
         """Declare the same path at new times, for `pymc.sample_posterior_predictive`.
@@ -143,42 +142,8 @@ class Process(ABC):
         declared = find_declared(self, model, path)
         return declare_conditional(model, declared, name, times, groups, dims)
 
-    @property
-    def _start_shape(self) -> Shape:
-        return () if self.start is None else shape_of(self.start)
-
     def _own_shape(self, grid: Grid) -> Shape:
         return state_shape([x for x in self._shaping_arguments() if x is not None], grid)
-
-    def _axes(self, name: str, grid: Grid, dims: str | Sequence[str] | None) -> Axes:
-        model = pm.modelcontext(None)
-        grid.register(model)
-        shape = self._own_shape(grid)
-        named = [d for d in ([dims] if isinstance(dims, str) else dims or []) if d not in grid.dims]
-        if len(named) > 1 or (named and not shape and named[0] not in model.dim_lengths):
-            raise ValueError(
-                f"dims={dims!r} does not fit a path with the dims {grid.dims} and states of shape "
-                f"{shape}. Name only the axis of a vector state; Grid(dim=...) names the time."
-            )
-        dim = named[0] if named else model.name_for(f"{name}_component")
-        if dim in model.dim_lengths and (named or shape):
-            length = int(current_value(model.dim_lengths[dim]))
-            if shape not in ((), (length,)):
-                raise ValueError(f"dim {dim!r} has length {length}, but a state has shape {shape}.")
-            shape = (length,)
-        elif (
-            shape == grid.shape != self._start_shape
-            and not named
-            and grid.n >= _FEWEST_CELLS_TO_MISTAKE
-        ):
-            raise ValueError(
-                f"an argument has one entry for each of the {shape[0]} nodes, but arguments are "
-                "constant in time. Add a mean that varies to the path, or use a Diffusion. If a "
-                "state does have that many components, name their axis with dims=."
-            )
-        elif shape:
-            model.add_coord(dim, np.arange(shape[0]))
-        return Axes(grid, shape, (dim,) * len(shape))
 
     def _declare(self, name: str, axes: Axes, through: tuple[Any, ...] | None = None) -> Declared:
         grid, shape, _ = axes

@@ -58,7 +58,7 @@ def compare(function, start, weights, gradient=True):
             for end in graphs
         ]
         graphs = [pt.concatenate([end, *g]) for end, g in zip(graphs, slopes, strict=True)]
-    with pytensor.config.change_flags(mode=MODE):
+    with pytensor.config.change_flags(cxx=""):
         results = pytensor.function([], graphs, mode=pytensor.compile.Mode("py", None))()
     np.testing.assert_allclose(*results, rtol=1e-8, atol=1e-9)
     return found

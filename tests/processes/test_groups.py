@@ -97,6 +97,19 @@ def test_groups_in_another_order_are_refused(process):
         assert process.prior("reordered", GRID).type.shape == (3, 3)
 
 
+def test_a_list_of_group_variables_as_long_as_the_groups_is_not_transposed():
+    with pm.Model(coords={"subject": list(TIMES)}) as model:
+        start = [pm.Data(f"z{i}", x, dims="subject") for i, x in enumerate((RATE, SIGMA, START))]
+        x = ps.BrownianMotion(start=start).prior("x", GRID)
+    expected = np.column_stack([RATE, SIGMA, START]).ravel()
+    np.testing.assert_allclose(exact_law(model, x[:, 0])[0].mean, expected)
+
+
+def test_the_users_own_name_for_the_groups_is_not_a_state_axis():
+    with pm.Model(coords={"subject": list(TIMES)}):
+        assert ps.BrownianMotion().prior("x", GRID, dims=("subject", "time")).type.shape == (3, 3)
+
+
 def test_a_matrix_with_as_many_columns_as_groups_is_a_matrix():
     root = np.array([[1.0, 0.5, 0.2], [0.0, 0.3, 0.7]])
     with pm.Model() as model:

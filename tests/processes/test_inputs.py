@@ -178,6 +178,11 @@ def test_bad_options_are_refused_at_once(options, message):
         positive().prior("x", **{"grid": GRID} | options)
 
 
+def test_the_users_own_name_for_the_times_is_not_a_state_axis():
+    with pm.Model(coords={"year": range(11)}), pytest.raises(ValueError, match="names the time"):
+        ps.BrownianMotion().prior("x", GRID, dims="year")
+
+
 def test_an_ode_cannot_be_pinned():
     with pm.Model(), pytest.raises(ValueError, match="likelihood with a small sd"):
         ps.ODE(decay, pm.Normal.dist()).prior("x", GRID, through=([1], [0.5]))
