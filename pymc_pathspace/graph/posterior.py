@@ -100,7 +100,7 @@ class Posterior:
             pt.as_tensor(t, allow_xtensor_conversion=True).sum()
             for t in model.logp(factors, sum=False)
         ]
-        graph = FunctionGraph(model.value_vars, terms, clone=True, copy_inputs=False)
+        graph = FunctionGraph(outputs=terms, clone=True, copy_inputs=False)
         MergeOptimizer().rewrite(graph)
         groups = _groups(graph, set(own))
         self._inputs: dict[Any, Variable] = {
@@ -220,8 +220,10 @@ class Posterior:
         return True
 
     def compile(self) -> None:
-        """Compile now what every chain will need."""
+        """Compile now what every chain will need, so that forked chains inherit it."""
         self.function.compile()
+        for feedback, *_ in self.layout.stacks:
+            feedback.compile(fitted=self.layout.differentiable)
 
     def target(self, point: Point) -> Target:
         """Fresh arrays to evaluate the model on, with its present data."""

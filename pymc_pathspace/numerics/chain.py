@@ -96,7 +96,7 @@ class Chain:
 
     def _fitter(self, scale: Array) -> Fitter:
         self._smoother = self._smoother or Smoother(self.target)
-        return Fitter(self._smoother, scale, self.rng)
+        return Fitter(self._smoother, scale, self.rng, centred=not self.method.kicks)
 
     def _kernel(self, reference: Reference | None, at: Array | None = None) -> Kernel | None:
         """A kernel at a snapshot, or else at a draw from the reference."""
@@ -126,6 +126,8 @@ class Chain:
         if kernel is None:
             raise NoStartError
         tuner, length = AngleTuner(self.method.acceptance), SHORTEST * self.method.trajectories
+        if not self.method.trajectories:  # Even the shortest jittered step may be a quarter turn.
+            tuner.largest = 8.0
         self.progress = Progress(kernel.reference, kernel.state, tuner, length, self.prior.scale)
         self.progress.iterations = self.method.iterations or 1
         self.kernel = kernel
@@ -171,14 +173,15 @@ class Chain:
         """Change to a cheaper kernel, unless its potential is clearly steeper at our draws."""
         if rival is None:
             return
-        own = other = 0.0
+        probes = [Kernel(self.target, k.reference, gradient=True) for k in (self.kernel, rival)]
+        steepness = np.zeros(2)
         for _ in range(10):
-            self.kernel.advance(self.rng, self._move())
-            if not rival.resume(self.snapshot):
+            self.kernel.advance(self.rng, self._move(), 1 if self.method.trajectories else 5)
+            if not all(probe.resume(self.snapshot) for probe in probes):
                 return
-            own += self.kernel.state.force @ self.kernel.state.force
-            other += rival.state.force @ rival.state.force
-        if other < 2.5 * own:
+            steepness += [probe.state.force @ probe.state.force for probe in probes]
+        own, other = steepness
+        if other < 2.5 * own and rival.resume(self.snapshot):
             self._use(rival)
 
     def _race(self, rival: Kernel) -> None:
@@ -187,7 +190,9 @@ class Chain:
         self._pilot(_PILOT)
         runs = [first[2], self._pilot(4 * _PILOT)]
         variances = np.vstack([series for series, _ in runs]).var(axis=0)
-        speeds = [(1 - correlations(series, variances=variances)[0]) / (cost + 1) for series, cost in runs]
+        speeds = [
+            (1 - correlations(series, variances=variances)[0]) / (cost + 1) for series, cost in runs
+        ]
         if speeds[0] >= 1.4 * speeds[1]:  # The prior's evaluations are cheaper.
             self.kernel, self.progress, _ = first
 
@@ -232,7 +237,8 @@ class Chain:
         return moved
 
     def _move(self) -> Move:
-        return Move(self.angle, self.progress.length, self.method.kicks)
+        chosen, progress = self.method.angle, self.progress
+        return Move(chosen or progress.tuner.angle, progress.length, self.method.kicks, not chosen)
 
     def draw(self) -> Outcome:
         """Make the transitions for one stored draw."""
@@ -271,6 +277,9 @@ class Chain:
         if self.method.iterations is None and progress.length <= before[0]:
             budget = min(400, 4e7 / self.target.size) * progress.iterations / evaluations
             progress.iterations = next_iterations(before[1], max(first, second), budget, last)
+            if last and not self.method.trajectories and acceptance < 0.9:
+                # Single steps stick now and then for longer than a window of tuning shows.
+                progress.iterations = max(1, int(min(2 * progress.iterations, budget)))
         if not last:
             progress.tuner.settle()
             # The early draws may still be on their way. Without a gradient that takes long.

@@ -16,7 +16,7 @@ and faster, because no step waits for the drift.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -65,7 +65,13 @@ class Feedback:
         self.width = gain_count(d, m)
         self.gain_columns = slice(m, m + m * d)
         self.diagonal_columns = m + m * d + np.flatnonzero(np.equal(*np.triu_indices(m)))
+        #: The layout of dialled gains. Columns load as vectors, but many would thrash the cache.
+        self.order: Literal["C", "F"] = "F" if self.width * (1 + dials) <= 48 else "C"
         self._gains = FIRST_BLOCK + len(recursion.blocks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the compiled loops: an address means nothing in another process."""
+        return {key: x for key, x in vars(self).items() if not isinstance(x, Program)}
 
     def _row(self, step: Step, dials: int) -> tuple[Values, Values]:
         """``a + K z`` and S."""
@@ -137,12 +143,14 @@ class Feedback:
         return self._variant(lambda step: self._steered(step, 0), Block(self.width, Access.ROW))
 
     def _with_dials(self, straight: bool) -> Recursion:
-        gains = Block(self.width * (1 + self.dials), Access.COLUMNS)
+        gains = Block(
+            self.width * (1 + self.dials), Access.COLUMNS if self.order == "F" else Access.ROW
+        )
         return self._variant(lambda step: self._steered(step, self.dials), gains, straight)
 
     @cached_property
     def dialled(self) -> Recursion:
-        """Gains in Fortran order, that follow the dials."""
+        """Gains in `order`, that follow the dials."""
         return self._with_dials(straight=False)
 
     @cached_property
@@ -150,14 +158,22 @@ class Feedback:
         """As `dialled`, in the straight form."""
         return self._with_dials(straight=True)
 
+    def compile(self, fitted: bool) -> None:
+        """Compile the loops of the prior, and of a fitted reference if there will be one."""
+        self.plain.addresses()
+        if fitted and self.width:
+            for variant in (self.fixed, self.dialled, *[self.straight] * self.can_straighten):
+                variant.addresses()
+
     def variant(self, gains: Any, straight: bool = False) -> Recursion:
         """The variant that takes this array of gains. None is the prior."""
         if gains is None or not self.width:
             return self.plain
-        if gains.flags.c_contiguous:
+        if gains.flags.c_contiguous and gains.shape[1] == self.width:
             return self.fixed
         return self.straight if straight else self.dialled
 
+    @cached_property
     def drift_terms(self) -> Program:
         """What straightens the gains around a path. Buffers: the path, xi, the blocks, the terms.
 
@@ -183,6 +199,7 @@ class Feedback:
         segments[segments[:, 1] >= horizon, 0] = len(self.recursion.steps)
         return segments
 
+    @cached_property
     def inverse(self) -> Program:
         """From a path and its xi to eta. Buffers: the path, xi, the dialled blocks, and eta."""
         m = self.recursion.noises

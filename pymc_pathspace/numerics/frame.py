@@ -38,7 +38,7 @@ class Frame(NamedTuple):
             if row.any():
                 # A start or a group's parameter reaches only part of the path.
                 mass = np.cumsum(row**2)
-                span[:] = np.searchsorted(mass, mass[-1] * np.array([1e-9, 1 - 1e-9])) + [0, 1]
+                span[:] = np.searchsorted(mass, mass[-1] * np.array([1e-6, 1 - 1e-6])) + [0, 1]
                 row[: span[0]] = row[span[1] :] = 0.0
         arrays = map(np.ascontiguousarray, (centre, scale, dense, shear, spans))
         return cls(*arrays, np.zeros((0, len(centre))), np.zeros(0))

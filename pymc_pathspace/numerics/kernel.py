@@ -54,6 +54,8 @@ class Move(NamedTuple):
     angle: float
     length: float
     kicks: bool
+    #: Whether a single step varies its angle, around `angle` but never past a quarter turn.
+    jittered: bool = True
 
 
 class Outcome(NamedTuple):
@@ -115,7 +117,8 @@ def _plan(move: Move, short: bool, jitter: float) -> tuple[float, int]:
     """The angle and the number of steps of one trajectory."""
     angle = move.angle * (_SHORT if short else 1.0)
     if move.length == 0:
-        return angle, 1
+        return min(angle * (0.2 + 1.6 * jitter) if move.jittered else move.angle, math.pi / 2), 1
+    angle = min(angle, math.pi / 2)
     length = move.length * (0.7 + 0.6 * jitter)
     steps = min(max(1, math.ceil(length / angle - 0.3)), MAX_STEPS)
     return min(length / steps, 1.3 * angle), steps

@@ -80,7 +80,7 @@ def _split(flat: Array, shapes: Sequence[Shape]) -> list[Array]:
 
 @lru_cache(maxsize=64)
 def _inverse(feedback: Feedback) -> int:
-    return feedback.inverse().address
+    return feedback.inverse.address
 
 
 class Target:
@@ -191,7 +191,7 @@ class Target:
         self.at_given()
         terms = np.empty((len(path), 3))
         buffers = [path, *self.noises_of(snapshot), *self.blocks[0], terms]
-        run(feedback.drift_terms().address, feedback.segments(), buffers)
+        run(feedback.drift_terms.address, feedback.segments(), buffers)
         return terms
 
     def position_of(self, snapshot: Array, steering: Steering) -> Array:

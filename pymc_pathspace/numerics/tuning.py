@@ -21,12 +21,13 @@ class AngleTuner:
 
     goal: float
     angle: float = 0.5
+    largest: float = 1.2 * QUARTER_TURN
     history: list[float] = field(default_factory=list)
 
     def update(self, acceptance: float) -> None:
         """Learn from one acceptance probability."""
         gain = 1.0 / (1 + len(self.history) / 4) ** 0.7
-        self.angle = min(self.angle * math.exp(gain * (acceptance - self.goal)), 1.2 * QUARTER_TURN)
+        self.angle = min(self.angle * math.exp(gain * (acceptance - self.goal)), self.largest)
         self.history.append(math.log(self.angle))
 
     def settle(self) -> None:

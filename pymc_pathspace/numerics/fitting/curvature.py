@@ -53,7 +53,10 @@ def with_dials(
             relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
             radii[j] = 1 / max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / radii[j])
             slopes[j] += slope[:, diagonal].sum()
-    joined = {i: np.asfortranarray(np.hstack(parts)) for i, parts in columns.items()}
+    joined = {
+        i: np.asarray(np.hstack(parts), order=target.stacks[i].feedback.order)
+        for i, parts in columns.items()
+    }
     gains = tuple(map(joined.get, range(len(target.stacks))))
     settings = np.array([centres, radii, slopes])
     return Steering(gains, settings, mode.steering.log_determinant, straight)

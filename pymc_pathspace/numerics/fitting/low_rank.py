@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
 
 from pymc_pathspace.numerics.recursion import Array
 
@@ -24,27 +23,39 @@ class Correction(NamedTuple):
     directions: Array
     stretches: Array
 
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Some rows of noise with the corrected covariance."""
+        halfway = self._replace(stretches=self.stretches**0.5)
+        return halfway.solve(rng.standard_normal((count, self.directions.shape[1])))
+
     def solve(self, rows: Array) -> Array:
         """Each row, divided by the curvature."""
         return rows + ((rows @ self.directions.T) * (self.stretches**2 - 1)) @ self.directions
 
 
-def correction(hessian: Callable[[Array], Array], start: Array) -> Correction:
+def correction(
+    hessian: Callable[[Array], Array], size: int, rng: np.random.Generator
+) -> Correction:
     """The correction for a Hessian that is the identity in most directions."""
-    basis, diagonal, below = np.zeros((0, len(start))), [], []
-    vector, counts = hessian(start / np.linalg.norm(start)) - start / np.linalg.norm(start), [0]
+    most = min(_MAX_RANK, _MAX_ENTRIES // max(size, 1), size)
+    basis, projected = np.zeros((0, size)), np.zeros((most, most))
     values, axes, wrong = np.zeros(0), np.zeros((0, 0)), np.zeros(0, dtype=bool)
-    while len(basis) < min(_MAX_RANK, _MAX_ENTRIES // len(start), len(start)):
-        norm = np.linalg.norm(vector)
-        if not norm > 1e-3 * min(1, len(start) ** -0.5) or counts[-4:] == counts[-1:] * 4:
-            break
-        below.append(norm)
-        basis = np.vstack([basis, vector / norm])
-        vector = hessian(basis[-1])
-        diagonal.append(vector @ basis[-1])
-        for _ in range(2):
-            vector -= (basis @ vector) @ basis
-        values, axes = eigh_tridiagonal(diagonal, below[1:])
+    vector, counts = np.zeros(size), [0]
+
+    def rest(x: Array) -> Array:
+        x = x - (basis @ x) @ basis
+        return x - (basis @ x) @ basis
+
+    while len(basis) < most and counts[-5:] != counts[-1:] * 5:
+        if np.linalg.norm(vector) < 0.1:  # One sequence finds a repeated eigenvalue only once.
+            fresh = rest(rng.standard_normal(size)) / size**0.5
+            vector = rest(hessian(fresh) - fresh)
+            if not np.linalg.norm(vector) > 0.01 / size**0.5:
+                break
+        basis = np.vstack([basis, vector / np.linalg.norm(vector)])
+        image, k = hessian(basis[-1]), len(basis)
+        projected[k - 1, :k], vector = basis @ image, rest(image)
+        values, axes = np.linalg.eigh(projected[:k, :k])
         wrong = (values < _TOLERATED[0]) | (values > _TOLERATED[1])
         counts.append(int(wrong.sum()))
     # Curvature near zero or below it means that the energy is not quadratic at that range.

@@ -98,10 +98,13 @@ def without_gradient(
 
 
 class Fitter:
-    """Fits references to a target that has a gradient."""
+    """Fits references to a target that has a gradient. `centred` ones are for pCN."""
 
-    def __init__(self, smoother: Smoother, scale: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, smoother: Smoother, scale: Array, rng: np.random.Generator, centred: bool = False
+    ) -> None:
         self.smoother, self.target, self.scale, self.rng = smoother, smoother.target, scale, rng
+        self.centred = centred
 
     def _correction(self, steering: Steering, theta: Array) -> Correction:
         count, size = len(theta), self.target.size - len(theta)
@@ -111,9 +114,16 @@ class Fitter:
         def hessian(direction: Array) -> Array:
             return at_mode.product(np.concatenate([np.zeros(count), direction]), gradient)[count:]
 
-        if not size:
-            return Correction(np.zeros((0, 0)), np.zeros(0))
-        return correction(hessian, self.rng.standard_normal(size))
+        return correction(hessian, size, self.rng)
+
+    def _mean(self, steering: Steering, theta: Array, low_rank: Correction, pairs: int) -> Array:
+        """The mean of eta, by a Newton step on the energy averaged over the reference."""
+        noises = list(low_rank.draw(pairs, self.rng))
+        energy = Averaged(self.target, steering, antithetic([theta] * pairs, noises))
+        before, gradient = energy()
+        step = np.concatenate([0 * theta, -low_rank.solve(gradient[len(theta) :])])
+        better = (share for share in (1.0, 0.5, 0.2) if energy(share * step)[0] < before < np.inf)
+        return np.nan_to_num(next(better, 0.0) * step)
 
     def can_straighten(self, mode: Mode) -> bool:
         """Whether the paths have a straight form, and one whose noise gives them back.
@@ -135,16 +145,22 @@ class Fitter:
         steering = with_dials(self.smoother, mode, secants, iterations=2, straight=straight)
         low_rank = self._correction(steering, theta)
         probes = int(np.clip(32 // max(len(theta), 1), 2, 8))
-        thetas = [theta] if draws is None else list(draws[:: -max(1, len(draws) // probes)][:probes])
-        noises = self.rng.standard_normal((len(thetas), target.size - target.parameters))
-        noises = low_rank._replace(stretches=low_rank.stretches**0.5).solve(noises)
+        thetas = (
+            [theta] if draws is None else list(draws[:: -max(1, len(draws) // probes)][:probes])
+        )
+        noises, shift = low_rank.draw(len(thetas), self.rng), np.zeros(target.size)
+        # Kicks make up for a wrong mean exactly. It matters without them, or if the smoother
+        # has missed curvature, and so has not converged.
+        if noises.size and (self.centred or len(low_rank.stretches)):
+            shift = self._mean(steering, theta, low_rank, 16 if self.centred else 2)
         for shrink in (1.0, 0.0):
-            energy = Averaged(target, steering, antithetic(thetas, list(shrink * noises)))
+            positions = [x + shift for x in antithetic(thetas, list(shrink * noises))]
+            energy = Averaged(target, steering, positions)
             quadratic = expand(energy, self.scale, widths, self.rng, low_rank.solve)
             if quadratic is not None:
                 root = quadratic.root()
                 root = root if draws is None else _rescaled(root, draws, power=0.75, least=0.5)
-                frame = Frame.of(_centre(target, theta), root, quadratic.shear)
+                frame = Frame.of(_centre(target, theta) + shift, root, quadratic.shear)
                 directions = np.pad(low_rank.directions, [(0, 0), (len(theta), 0)])
                 frame = frame._replace(directions=directions, stretches=low_rank.stretches)
                 return Reference(steering, frame)

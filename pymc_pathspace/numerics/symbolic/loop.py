@@ -21,6 +21,8 @@ from pymc_pathspace.numerics.symbolic.layout import Access, Body, Buffer, Loop
 
 __all__ = ["Access", "Body", "Buffer", "Loop", "Program", "compile_loop", "pointers", "run"]
 
+#: On longer source, LLVM's optimiser takes seconds and finds nothing that the emitter has not.
+_MAX_OPTIMISED = 150_000
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -61,7 +63,11 @@ def compile_loop(loop: Loop) -> Program:
         options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_unrolling = options.loop_vectorization = False
         passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        manager = passes.getModulePassManager()
+        if len(source) > _MAX_OPTIMISED:
+            manager = llvm.create_new_module_pass_manager()
+            manager.add_sroa_pass()
+        manager.run(module, passes)
         _ENGINES[digest] = llvm.create_mcjit_compiler(module, machine)
         _ENGINES[digest].finalize_object()
     return Program(_ENGINES[digest].get_function_address("loop"), digest)

@@ -1,0 +1,52 @@
+"""Compiled loops against NumPy, and the kernels' normal draws against their law."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pymc_pathspace.numerics.normals import Bits, fill_normal
+from pymc_pathspace.numerics.symbolic.expression import Slot, apply, read
+from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, compile_loop, run
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("layout", [Access.ROW, Access.COLUMNS])
+def test_segments_of_any_length_give_the_same_bits(reverse, layout):
+    state = apply("sin", read(1, 0) * read(0, 0)) + read(1, 1)
+    body = (Slot(0, 0), state), (Slot(0, 1), read(0, 1) + state * state), (Slot(2, 0), state)
+    buffers = Buffer(2, Access.SHARED), Buffer(2, layout), Buffer(1, Access.ROW)
+    program = compile_loop(Loop(buffers, (body,), reverse))
+    table = np.random.default_rng(0).normal(size=(23, 2))
+    table = np.asfortranarray(table) if layout is Access.COLUMNS else table
+
+    def solve(edges):
+        registers, path = np.zeros(2), np.zeros(23)
+        segments = np.array([[0, a, b] for a, b in zip(edges, edges[1:], strict=False)])
+        run(program.address, segments, [registers, table, path])
+        return path, registers[1]
+
+    expected, x = np.zeros(23), 0.0
+    for k in range(23)[:: -1 if reverse else 1]:
+        expected[k] = x = np.sin(table[k, 0] * x) + table[k, 1]
+    path, total = solve([0, 23])
+    np.testing.assert_allclose(path, expected, rtol=1e-12)
+    assert total == pytest.approx(expected @ expected)
+    for edges in ([0, 4, 5, 14, 23], range(24)):
+        np.testing.assert_array_equal(solve(edges)[0], path)
+
+
+def test_the_vectorised_exponential_is_accurate():
+    x, y = np.linspace(-4, 4, 101), np.zeros(101)
+    body = ((Slot(1, 0), apply("small_exp", read(0, 0))),)
+    program = compile_loop(Loop((Buffer(1, Access.ROW),) * 2, (body,)))
+    run(program.address, np.array([[0, 0, 101]]), [x, y])
+    np.testing.assert_allclose(y, np.exp(x), rtol=1e-11)
+
+
+def test_normal_draws_have_the_right_law_far_into_the_tails():
+    rng, draws = np.random.default_rng(0), np.empty(10_000_000)
+    fill_normal(Bits.of(rng), draws)
+    edges = np.concatenate([[-np.inf], np.linspace(-4.5, 4.5, 181), [np.inf]])
+    counts, _ = np.histogram(draws, edges)
+    assert stats.chisquare(counts, np.diff(stats.norm.cdf(edges)) * len(draws)).pvalue > 1e-3
+    assert abs(draws[1:] @ draws[:-1]) < 4 * len(draws) ** 0.5

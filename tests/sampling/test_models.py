@@ -1,0 +1,156 @@
+"""Models beyond one path and Gaussian noise, each with an exact answer."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pytensor.compile.ops import wrap_py
+from scipy import stats
+
+import pymc_pathspace as ps
+from tests.moments import assert_moments, gaussian_posterior, run
+
+GRID = ps.Grid(0, 1, 32)
+BROWNIAN = np.minimum.outer(GRID.times, GRID.times)
+
+
+def one_observation(likelihood):
+    with pm.Model() as model:
+        x = ps.BrownianMotion().prior("x", GRID)
+        pm.Potential("y", likelihood(x[-1]))
+    return model
+
+
+def black_box(function):
+    return wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda x: np.asarray(function(x)))
+
+
+@pytest.mark.parametrize(("noise", "mean", "variance"), [(1, 0.5, 0.5), (2, 0.2, 0.8)])
+def test_the_prior_counts_once_and_the_acceptance_has_the_right_sign(noise, mean, variance):
+    model = one_observation(lambda x: -0.5 * ((x - 1) / noise) ** 2)
+    idata = run(model, ps.PCN(reference="prior", model=model))
+    assert_moments(idata.posterior["x"][..., -1], mean, variance**0.5)
+
+
+@pytest.mark.parametrize("step", [ps.PCN, ps.SPDELangevin, ps.PathHMC])
+def test_no_draw_enters_a_region_where_the_density_is_nan(step):
+    model = one_observation(lambda x: pt.switch(x > 0.5, np.nan, 0.0))
+    idata = run(model, step(model=model))
+    end, law = idata.posterior["x"][..., -1], stats.truncnorm(-np.inf, 0.5)
+    assert end.max() <= 0.5
+    assert idata.sample_stats["n_nonfinite"].sum() > 0
+    assert np.isfinite(idata.sample_stats["step_size"]).all()
+    assert_moments(end, law.mean(), law.std())
+
+
+def test_pcn_takes_a_black_box_with_a_parameter_and_rejects_its_exceptions(caplog):
+    def likelihood(x):
+        if x > 2:
+            raise ArithmeticError("out of range")
+        return -0.5 * (x - 2) ** 2
+
+    with pm.Model() as model:
+        shift = pm.Normal("shift", 0, 1)
+        total = pm.Deterministic("total", ps.BrownianMotion().prior("x", GRID)[-1] + shift)
+        pm.Potential("y", black_box(likelihood)(total))
+        with pytest.raises(ValueError, match="ps.PCN"):
+            ps.PathHMC()
+    with caplog.at_level("INFO", logger="pymc"):
+        idata = run(model, ps.PCN(model=model))
+    sd = np.sqrt(2 / 3)
+    law = stats.truncnorm(-np.inf, (2 - 4 / 3) / sd, 4 / 3, sd)
+    assert_moments(idata.posterior["total"], law.mean(), law.std())
+    assert "keeps the prior" in caplog.text
+    assert "out of range" in caplog.text
+
+
+def test_a_mean_that_another_step_moves_is_never_stale():
+    with pm.Model() as model:
+        level = pm.Normal("level", 0, 1)
+        x = ps.BrownianMotion(start=level).prior("x", GRID)
+        pm.Normal("y", x[-1], 1.0, observed=3.0)
+        steps = [ps.PCN([x]), pm.Metropolis([level])]
+    idata = run(model, steps, draws=3000, progressbar=True)
+    assert_moments(idata.posterior["level"], 1, np.sqrt(2 / 3))
+    assert_moments(idata.posterior["x"][..., -1], 2, np.sqrt(2 / 3))
+
+
+def test_discrete_variables_go_to_pymc():
+    with pm.Model() as model:
+        on = pm.Bernoulli("on", 0.5)
+        x = ps.BrownianMotion(drift=2.0 * on).prior("x", GRID)
+        pm.Normal("y", x[-1], 1.0, observed=1.5)
+    p = 1 / (1 + stats.norm.pdf(1.5, 0, 2**0.5) / stats.norm.pdf(1.5, 2, 2**0.5))
+    assert_moments(run(model, draws=3000).posterior["on"] * 1.0, p, np.sqrt(p * (1 - p)))
+
+
+def test_two_paths_seen_through_their_sum():
+    y = np.sin(8 * GRID.times)
+    with pm.Model() as model:
+        trend = ps.BrownianMotion().prior("trend", GRID)
+        rest = ps.OrnsteinUhlenbeck(8.0, 4.0).prior("rest", GRID)
+        pm.Normal("y", trend + rest, 0.05, observed=y)
+    stationary = np.exp(-8 * np.abs(np.subtract.outer(GRID.times, GRID.times)))
+    zero = np.zeros_like(BROWNIAN)
+    covariance, design = np.block([[BROWNIAN, zero], [zero, stationary]]), np.tile(np.eye(33), 2)
+    mean, sd = gaussian_posterior(np.zeros(66), covariance, design, y, 0.05)
+    idata = run(model)
+    assert_moments(idata.posterior["trend"][..., 4::7], mean[4:33:7], sd[4:33:7])
+    assert idata.sample_stats["n_steps"].mean() < 5
+
+
+@pytest.mark.parametrize("kind", ["integrals", "increments"])
+def test_likelihoods_that_join_nodes(kind):
+    edges = np.arange(0, 33, 8)
+    design = np.eye(33)[edges[1:]] - np.eye(33)[edges[:-1]]
+    if kind == "integrals":
+        design = np.array([np.convolve(np.arange(32) // 8 == i, [0.5, 0.5]) / 8 for i in range(4)])
+    y = np.array([0.5, -0.3, 0.8, 0.1])
+    with pm.Model() as model:
+        pm.Normal("y", design @ ps.BrownianMotion().prior("x", GRID), 0.01, observed=y)
+    mean, sd = gaussian_posterior(np.zeros(33), BROWNIAN, design, y, 0.01)
+    idata = run(model)
+    assert_moments(idata.posterior["x"][..., 3::5], mean[3::5], sd[3::5])
+    assert idata.sample_stats["n_steps"].mean() < 15
+
+
+@pytest.mark.parametrize(
+    ("step", "reference"), [(ps.PathHMC, "fitted"), (ps.PCN, "fitted"), (ps.PCN, "prior")]
+)
+def test_a_gaussian_prior_that_is_not_one_of_ours(step, reference):
+    covariance, y = BROWNIAN[1::4, 1::4] + 0.5, np.linspace(4, 6, 8)
+    with pm.Model() as model:
+        pm.Normal("y", pm.MvNormal("f", np.full(8, 5.0), covariance), 1.0, observed=y)
+    idata = run(model, step(reference=reference, model=model))
+    assert_moments(
+        idata.posterior["f"], *gaussian_posterior(5 + 0 * y, covariance, np.eye(8), y, 1)
+    )
+
+
+def test_hundreds_of_parameters_beside_a_path():
+    rng = np.random.default_rng(0)
+    nodes, features = rng.integers(33, size=400), rng.normal(size=(400, 200)) + 0.5
+    y = rng.normal(size=400)
+    with pm.Model() as model:
+        x, beta = ps.BrownianMotion().prior("x", GRID), pm.Normal("beta", 0, 1, shape=200)
+        pm.Normal("y", x[nodes] + features @ beta, 0.5, observed=y)
+    covariance = np.eye(233)
+    covariance[:33, :33] = BROWNIAN
+    design = np.hstack([np.eye(33)[nodes], features])
+    mean, sd = gaussian_posterior(np.zeros(233), covariance, design, y, 0.5)
+    idata = run(model)
+    assert_moments(idata.posterior["beta"][..., ::20], mean[33::20], sd[33::20])
+    assert_moments(idata.posterior["x"][..., 8::8], mean[8:33:8], sd[8:33:8])
+    assert idata.sample_stats["n_steps"].mean() < 8
+
+
+def test_a_long_partly_observed_chaotic_path_is_found_and_stored():
+    grid, start = ps.Grid(0, 50, 10_000), [1.5, -1.5, 25.0]
+    with pm.Model() as model:
+        rho = pm.LogNormal("rho", np.log(27), 0.1)
+        x = ps.Diffusion(ps.lorenz63(rho=rho), 2.0, pm.Normal.dist(start)).prior("x", grid)
+        truth = pm.draw(x, random_seed=0, mode="FAST_COMPILE")
+        y = truth[20::20, 0] + np.random.default_rng(0).normal(size=500)
+        pm.Normal("y", grid.at(x, grid.times[20::20])[:, 0], 1.0, observed=y)
+    draws = run(model, draws=30, tune=30).posterior["x"].to_numpy()
+    assert np.sqrt(np.mean((draws - truth) ** 2, axis=(2, 3))).max() < 2
