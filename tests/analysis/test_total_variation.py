@@ -2,6 +2,7 @@
 
 import json
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -10,6 +11,7 @@ import pytest
 import pymc_pathspace as ps
 from benchmarks.datasets import DATA
 from benchmarks.laws import model_of
+from pymc_pathspace.analysis.refinement import RefinementStudy
 
 EXACT = json.loads((DATA / "marginals.json").read_text())["tv"]
 OPTIONS = {"chains": 2, "cores": 1, "progressbar": False, "random_seed": 1}
@@ -55,9 +57,11 @@ def test_an_exact_process_is_at_no_distance_whatever_its_sigma():
         return model
 
     grid = ps.Grid.from_times([0, 0.3, 1, 0, 0.5, 0, 2], groups=list("aaabbcc"))
-    study = ps.refinement_study(
-        build, grid, 1, draws=50, compute_convergence_checks=False, **OPTIONS
-    )
+    # The weight is one constant everywhere, so any draws will do.
+    variables = build(grid).free_RVs
+    draws = pm.draw(variables, 50, random_seed=1, mode="FAST_COMPILE")
+    posterior = {rv.name: x[None] for rv, x in zip(variables, draws, strict=True)}
+    study = RefinementStudy(build, [grid], [az.from_dict({"posterior": posterior})])
     table = study.total_variation(embedded=True)
     assert table["upper"].iloc[0] < 1e-9
     assert table["verdict"].iloc[0] == "unresolved"
