@@ -1,4 +1,4 @@
-"""Fit the flow of the Nile with unknown noise levels, and a noisy Lorenz system seen in one component.
+"""Fit the flow of the Nile, and a noisy Lorenz system of which one component is seen.
 
 The Nile data are Cobb's (1978), from statsmodels. The Lorenz data are simulated.
 """

@@ -87,59 +87,68 @@ def _choose_dials(model: Any, sizes: dict[Variable, int], room: int) -> list[Var
     return chosen
 
 
+def _is_path(model: Any, value: Variable) -> bool:
+    return isinstance(model.rvs_to_transforms[model.values_to_rvs[value]], Whitening)
+
+
+def _log_densities(model: Any) -> FunctionGraph:
+    """A graph with an output for each free variable, then for each observed one and Potential."""
+    factors = model.logp(model.free_RVs + model.observed_RVs + model.potentials, sum=False)
+    terms = [pt.as_tensor(factor, allow_xtensor_conversion=True).sum() for factor in factors]
+    graph = FunctionGraph(outputs=terms, clone=True, copy_inputs=False)
+    MergeOptimizer().rewrite(graph)
+    return graph
+
+
 class Posterior:
-    """A model compiled for a step that moves the value variables `own`, and holds the rest fixed."""
+    """A model compiled for a step that moves the value variables `own`, with the rest fixed."""
 
     def __init__(self, model: Any, own: Sequence[Variable], point: Point, mode: Any = None) -> None:
-        def is_path(value: Variable) -> bool:
-            return isinstance(model.rvs_to_transforms[model.values_to_rvs[value]], Whitening)
-
-        parameters = [value for value in own if not is_path(value)]
-        factors = model.free_RVs + model.observed_RVs + model.potentials
-        terms = [
-            pt.as_tensor(t, allow_xtensor_conversion=True).sum()
-            for t in model.logp(factors, sum=False)
-        ]
-        graph = FunctionGraph(outputs=terms, clone=True, copy_inputs=False)
-        MergeOptimizer().rewrite(graph)
+        graph = _log_densities(model)
         groups = _groups(graph, set(own))
-        self._inputs: dict[Any, Variable] = {
-            ("value", value.name): value
-            for value in model.value_vars
-            if value in parameters or value not in own
-        }
-        self._outputs: dict[Any, Variable] = {}
+        fixed = [value for value in model.value_vars if value not in own]
+        self.fixed = [value.name for value in fixed]
         #: For each path's value variable: its stack, and its columns of that stack's noise.
         self.noises: dict[str, tuple[int, slice]] = {}
         #: The laws of the paths in each stack, in the order of their states and noises.
         self.laws = [[node.op.law for node in group.nodes] for group in groups]
-        self.fixed = [value.name for value in model.value_vars if value not in own]
+        self._inputs: dict[Any, Variable] = {("value", value.name): value for value in fixed}
+        self._outputs: dict[Any, Variable] = {}
 
         recursions = [stack(group.members) for group in groups]
         width = max((gain_count(r.states, r.noises) for r in recursions), default=0)
-        sizes = {value: np.size(point[value.name]) for value in parameters}
+        sizes = {value: np.size(point[value.name]) for value in own if not _is_path(model, value)}
         dials = _choose_dials(model, sizes, width and min(_MAX_DIALS, _MAX_DIAL_GAINS // width))
-        parameters = dials + [value for value in parameters if value not in dials]
         count = sum(sizes[value] for value in dials)
-        log_jacobian = self._add_dials(dials)
-        feedbacks = [Feedback(r, count if r.noises else 0) for r in recursions]
+        parameters = {
+            value.name: self._add_parameter(graph, value)
+            for value in dials + [value for value in sizes if value not in dials]
+        }
+        log_jacobian = self._add_dials([parameters[value.name] for value in dials])
         stacks = [
-            self._add_stack(graph, i, *x) for i, x in enumerate(zip(groups, feedbacks, strict=True))
+            self._add_stack(graph, i, group, Feedback(recursion, count if recursion.noises else 0))
+            for i, (group, recursion) in enumerate(zip(groups, recursions, strict=True))
         ]
 
-        replaced = [
-            model.rvs_to_values.get(factor) in own and is_path(model.rvs_to_values[factor])
-            for factor in model.free_RVs
-        ]
-        prior = [term for term, gone in zip(graph.outputs, replaced, strict=False) if not gone]
+        # Each stack's weight stands in for the densities of its paths.
+        terms = zip(model.value_vars, graph.outputs, strict=False)
+        prior = [term for value, term in terms if value.name not in self.noises]
         prior += [self._outputs.pop((i, "weight")) for i in range(len(stacks))]
         noises = sum(r.rows * r.noises for r in recursions)
-        self._add_energy(prior, graph.outputs[len(replaced) :], log_jacobian, noises)
+        self._add_energy(prior, graph.outputs[len(model.free_RVs) :], log_jacobian, noises)
         differentiable = self._add_gradients(parameters, stacks)
-        shapes = {value.name: np.shape(point[value.name]) for value in parameters}
+        shapes = {name: np.shape(point[name]) for name in parameters}
         self.layout = Layout(shapes, tuple(stacks), np.arange(count), differentiable)
         with model:
             self.function = NativeFunction(self._inputs, self._outputs, mode)
+
+    def _add_parameter(self, graph: FunctionGraph, value: Variable) -> Variable:
+        """The input for a value variable: a float64 tensor, whatever the variable is."""
+        parameter = self._input(("value", value.name), value.type.shape)
+        if value in graph.variables:
+            converted = value.type.filter_variable(parameter.astype(value.type.dtype))
+            graph.replace(value, converted, import_missing=True)
+        return parameter
 
     def _input(self, key: Any, shape: tuple[int | None, ...], dtype: str = "float64") -> Any:
         self._inputs[key] = pt.tensor(dtype=dtype, shape=shape)
@@ -150,7 +159,7 @@ class Posterior:
         if not dials:
             return 0.0
         centre, radius, slope = (self._input(("dial", i), (None,)) for i in range(3))
-        theta = pt.concatenate([value.ravel() for value in dials]).astype("float64")
+        theta = pt.concatenate([value.ravel() for value in dials])
         self._outputs["dials"] = radius * pt.tanh((theta - centre) / radius)
         return pt.sum(slope * self._outputs["dials"])
 
@@ -204,8 +213,8 @@ class Posterior:
             zip(self._outputs, rewrite_pregrad(list(self._outputs.values())), strict=True)
         )
 
-    def _add_gradients(self, parameters: list[Variable], stacks: list[Stack]) -> bool:
-        wanted: dict[Any, Variable] = {("gradient", value.name): value for value in parameters}
+    def _add_gradients(self, parameters: dict[str, Variable], stacks: list[Stack]) -> bool:
+        wanted: dict[Any, Variable] = {("gradient", k): x for k, x in parameters.items()}
         for i, own in enumerate(stacks):
             if own.noise_shape[-1]:
                 wanted[i, "noise gradient"] = self._inputs[i, "noise"]

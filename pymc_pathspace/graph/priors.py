@@ -6,17 +6,27 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions import Flat, HalfFlat, MvNormal, Normal
+from pymc.distributions import Flat, HalfFlat, LogNormal, MvNormal, Normal
 from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import compile as compile_graph
 
 from pymc_pathspace.graph.posterior import Posterior
+from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.graph.variable import PathRV
 from pymc_pathspace.numerics.fitting.reference import Gaussian, Prior
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Target
 
 _DRAWS = 48
+
+
+def _start_strategy(rv: Any) -> Any:
+    """Where a variable's starts come from: its prior, or something broad if that is improper."""
+    if isinstance(rv.owner.op, Flat):
+        return Normal.dist(0, 1000, shape=shape_of(rv))
+    if isinstance(rv.owner.op, HalfFlat):
+        return LogNormal.dist(0, 3, shape=shape_of(rv))
+    return "support_point" if isinstance(rv.owner.op, PathRV) else "prior"
 
 
 class Priors:
@@ -26,10 +36,8 @@ class Priors:
         self.model, self.posterior = model, posterior
         plain = dict.fromkeys(model.free_RVs, "support_point")
         self._default = make_initial_point_fn(model=model, overrides=plain)
-        drawn = {
-            rv: "prior" for rv in plain if not isinstance(rv.owner.op, PathRV | Flat | HalfFlat)
-        }
-        self._draw = make_initial_point_fn(model=model, overrides=plain | drawn)
+        drawn = {rv: _start_strategy(rv) for rv in plain}
+        self._draw = make_initial_point_fn(model=model, overrides=drawn)
         self._thetas = self._draw_thetas()
 
     def default(self) -> Array:

@@ -146,7 +146,7 @@ class Chain:
         masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
         masses[masses < _NEGLIGIBLE] = 0.0
         self.start_at(optima[self.rng.choice(len(optima), p=masses / masses.sum())])
-        self.progress.modes = np.count_nonzero(masses)
+        self.progress.modes = int(np.count_nonzero(masses))
 
     def start_at(self, optimum: Optimum) -> None:
         """Start at a draw around an optimum, with the reference that moves furthest."""

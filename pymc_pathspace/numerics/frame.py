@@ -38,10 +38,11 @@ class Frame(NamedTuple):
             if row.any():
                 # A start or a group's parameter reaches only part of the path.
                 mass = np.cumsum(row**2)
-                span[:] = np.searchsorted(mass, mass[-1] * np.array([1e-6, 1 - 1e-6])) + [0, 1]
+                span[:] = np.searchsorted(mass, mass[-1] * np.array([1e-6, 1 - 1e-6]))
+                span[1] += 1
                 row[: span[0]] = row[span[1] :] = 0.0
-        arrays = map(np.ascontiguousarray, (centre, scale, dense, shear, spans))
-        return cls(*arrays, np.zeros((0, len(centre))), np.zeros(0))
+        dense, shear = np.ascontiguousarray(dense), np.ascontiguousarray(shear)
+        return cls(centre, scale, dense, shear, spans, np.zeros((0, len(centre))), np.zeros(0))
 
     @property
     def parameter_root(self) -> Array:
@@ -82,7 +83,7 @@ def inner(a: Array, b: Array) -> float:
 
 @compiled
 def add_multiple(target: Array, factor: float, source: Array) -> None:
-    """``target += factor * source``"""
+    """Do ``target += factor * source``."""
     for i in range(len(target)):
         target[i] += factor * source[i]
 

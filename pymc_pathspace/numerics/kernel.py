@@ -160,11 +160,8 @@ class Kernel:
         self._bindings = brief, full
         self._rng: np.random.Generator | None = None
         self._run: Callable[..., tuple[float, int, int, int]] | None = None
-        self.model = Model(
-            full.address,
-            *(binding.table_address for binding in self._bindings),
-            *(target.position, target.gradient, target.snapshot),
-        )
+        tables = brief.table_address, full.table_address
+        self.model = Model(full.address, *tables, target.position, target.gradient, target.snapshot)
         self.state, self._trial = (
             State(np.zeros(target.size), np.zeros(target.size), np.zeros_like(target.snapshot))
             for _ in range(2)

@@ -44,7 +44,7 @@ class Block(NamedTuple):
     access: Access = Access.SHARED
     constant: bool = True
     #: For `Access.INDEXED`, the row of the block that each step reads.
-    index: Indices | None = None
+    row_of_step: Indices | None = None
 
 
 class Step(NamedTuple):
@@ -68,7 +68,7 @@ class Step(NamedTuple):
         return [x for field in self for x in (field if isinstance(field, tuple) else (field,))]
 
     def substitute(self, replace: Callable[[Slot], Value | None]) -> Step:
-        """This step with other values in place of some slots."""
+        """The step with other values in place of some slots."""
         new = iter(substitute(self.values(), replace))
         fields: list[Any] = [
             tuple(next(new) for _ in field) if isinstance(field, tuple) else next(new)
@@ -109,7 +109,7 @@ class Recursion:
 
     def split(self, breaks: Indices) -> Indices:
         """The segments, with a new one also beginning at each row of `breaks`."""
-        indices = [block.index for block in self.blocks if block.index is not None]
+        indices = [block.row_of_step for block in self.blocks if block.row_of_step is not None]
         begins = np.zeros(self.rows + 1, dtype=bool)
         begins[[0, -1]] = begins[breaks] = True
         for column in (self.kinds, *indices):

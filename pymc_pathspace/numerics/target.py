@@ -13,6 +13,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.binding import Bindable, Binding
 from pymc_pathspace.numerics.feedback import Feedback
@@ -73,7 +74,7 @@ class Reference(NamedTuple):
         return self.steering.log_determinant + self.frame.log_determinant
 
 
-def _split(flat: Array, shapes: Sequence[Shape]) -> list[Array]:
+def _split(flat: NDArray[Any], shapes: Sequence[Shape]) -> list[Any]:
     ends = [0, *accumulate(map(math.prod, shapes))]
     return [flat[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
 
@@ -110,11 +111,11 @@ class Target:
         self.dials = np.zeros(len(layout.dials))
         self.prior = Steering((None,) * len(self.stacks), np.outer([0, 1, 0], self.dials + 1))
 
-    def theta_of(self, snapshot: Array) -> Array:
+    def theta_of(self, snapshot: NDArray[Any]) -> NDArray[Any]:
         """The parameters in a snapshot."""
         return snapshot[len(snapshot) - self.parameters :]
 
-    def named(self, theta: Array) -> dict[str, Array]:
+    def named(self, theta: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """The parameters by name, as views."""
         shapes = self.layout.parameters
         return dict(zip(shapes, _split(theta, list(shapes.values())), strict=True))
@@ -123,7 +124,7 @@ class Target:
         """Each stack's xi in a snapshot, as views."""
         return _split(snapshot[len(_SCALARS) :], self._noise_shapes)
 
-    def paths_of(self, snapshot: Array) -> list[Array]:
+    def paths_of(self, snapshot: NDArray[Any]) -> list[NDArray[Any]]:
         """Each stack's states in a snapshot, as views."""
         return _split(snapshot[len(_SCALARS) + self.size - self.parameters :], self._path_shapes)
 

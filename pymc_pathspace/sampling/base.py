@@ -72,6 +72,7 @@ class PathStep(BlockedStep):
     _method: ClassVar[Method]
 
     def __new__(cls, vars: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Give PyMC the value variables, since it would refuse None."""
         model = modelcontext(kwargs.get("model"))
         return super().__new__(cls, value_variables(vars, model), *args, **kwargs)
 

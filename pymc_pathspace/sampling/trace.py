@@ -64,7 +64,7 @@ class Recorder:
 class LeanTrace(NDArray):
     """Writes each chain's draws straight into the arrays of the result.
 
-    PyMC copies a trace to convert it. So once a chain is closed this one shows PyMC only its
+    PyMC copies a trace to convert it. So a slice of this one shows PyMC only the chain's
     number, and `fill` puts the draws in the result.
     """
 
@@ -76,11 +76,15 @@ class LeanTrace(NDArray):
         self.all_draws = draws
 
     def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
-        self.samples, self.var_shapes, self._kept = {}, {}, 0
+        """Take this chain's part of the arrays. PyMC allocates only the statistics."""
+        self.samples: dict[str, Any] = {}
+        self.var_shapes: dict[str, Any] = {}
+        self._kept = 0
         super().setup(draws, chain, sampler_vars)
         self.samples = {name: array[chain] for name, array in self.all_draws.items()}
 
     def record(self, point: PointType, sampler_stats: Any = None, *, in_warmup: bool) -> None:
+        """Keep the statistics, and after tuning the variables too."""
         if not in_warmup:
             for name, value in self.fn(point).items():
                 self.samples[name][self._kept] = value
@@ -93,10 +97,6 @@ class LeanTrace(NDArray):
     def get_values(self, varname: str, burn: int = 0, thin: int = 1) -> Any:
         """The draws after tuning so far, for a callback."""
         return self.samples[varname][: self._kept][burn::thin]
-
-    def close(self) -> None:
-        super().close()
-        self.samples = {_CHAIN: np.full(self.draw_idx, self.chain)}
 
     def _slice(self, idx: slice) -> NDArray:
         plain = NDArray.__new__(NDArray)

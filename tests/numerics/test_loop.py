@@ -1,5 +1,7 @@
 """Compiled loops against NumPy, and the kernels' normal draws against their law."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -21,7 +23,7 @@ def test_segments_of_any_length_give_the_same_bits(reverse, layout):
 
     def solve(edges):
         registers, path = np.zeros(2), np.zeros(23)
-        segments = np.array([[0, a, b] for a, b in zip(edges, edges[1:], strict=False)])
+        segments = np.array([[0, a, b] for a, b in pairwise(edges)])
         run(program.address, segments, [registers, table, path])
         return path, registers[1]
 

@@ -1,5 +1,7 @@
 """The samplers against answers that they did not produce."""
 
+from itertools import pairwise
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -94,7 +96,7 @@ def vasicek_by_quadrature(rates):
     )
     log_density = stats.norm.logpdf(k) + stats.norm.logpdf(mu, 5, 2) + stats.norm.logpdf(s, 0, 2)
     decay, sd = np.exp(-k / 4), s * np.sqrt(-np.expm1(-k / 2) / (2 * k))
-    for before, after in zip(rates[:-1], rates[1:], strict=True):
+    for before, after in pairwise(rates):
         log_density -= 0.5 * ((after - mu - decay * (before - mu)) / sd) ** 2 + np.log(sd)
     weights = np.exp(log_density - log_density.max())
     mean = np.average(s, weights=weights)

@@ -154,3 +154,33 @@ def test_a_long_partly_observed_chaotic_path_is_found_and_stored():
         pm.Normal("y", grid.at(x, grid.times[20::20])[:, 0], 1.0, observed=y)
     draws = run(model, draws=30, tune=30).posterior["x"].to_numpy()
     assert np.sqrt(np.mean((draws - truth) ** 2, axis=(2, 3))).max() < 2
+
+
+@pytest.mark.parametrize("prior", [pm.Flat, lambda name: pm.Normal(name, 0, 1, dtype="float32")])
+def test_data_far_outside_a_flat_or_single_precision_prior(prior):
+    with pm.Model() as model:
+        x = ps.BrownianMotion(start=prior("level")).prior("x", GRID)
+        pm.Normal("y", x[-1], 1.0, observed=3000.0)
+    exact = (3000, 2**0.5) if prior is pm.Flat else (1000, (2 / 3) ** 0.5)
+    assert_moments(run(model).posterior["level"], *exact)
+
+
+@pytest.mark.parametrize("approximation", [False, True])
+def test_a_pymc_gaussian_process_with_an_unknown_amplitude(approximation):
+    t = np.linspace(0, 1, 25)[:, None]
+    y = np.sin(6 * t[:, 0]) + 0.3 * np.random.default_rng(0).normal(size=25)
+    with pm.Model() as model:
+        kernel = pm.LogNormal("eta", 0, 0.5) ** 2 * pm.gp.cov.ExpQuad(1, 0.2)
+        gp = (
+            pm.gp.HSGP([30], c=3, cov_func=kernel)
+            if approximation
+            else pm.gp.Latent(cov_func=kernel)
+        )
+        pm.Normal("y", gp.prior("f", t), 0.3, observed=y)
+    etas, unit = np.exp(np.linspace(-3, 3, 200)), np.exp(-0.5 * ((t - t.T) / 0.2) ** 2)
+    weights = stats.norm.pdf(np.log(etas), 0, 0.5) * [
+        stats.multivariate_normal.pdf(y, cov=eta**2 * unit + 0.09 * np.eye(25)) for eta in etas
+    ]
+    mean = np.average(etas, weights=weights)
+    sd = np.average((etas - mean) ** 2, weights=weights) ** 0.5
+    assert_moments(run(model).posterior["eta"], mean, sd)

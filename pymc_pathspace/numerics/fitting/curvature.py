@@ -57,9 +57,9 @@ def with_dials(
         i: np.asarray(np.hstack(parts), order=target.stacks[i].feedback.order)
         for i, parts in columns.items()
     }
-    gains = tuple(map(joined.get, range(len(target.stacks))))
+    every = tuple(map(joined.get, range(len(target.stacks))))
     settings = np.array([centres, radii, slopes])
-    return Steering(gains, settings, mode.steering.log_determinant, straight)
+    return Steering(every, settings, mode.steering.log_determinant, straight)
 
 
 def antithetic(thetas: Sequence[Array], noises: Sequence[Array]) -> list[Array]:

@@ -124,7 +124,7 @@ def smoothed_path(
     data: Likelihood,
     rng: np.random.Generator,
 ) -> Array:
-    """A path with jumps at the observed nodes. `data` is the likelihood expanded `around` a path."""
+    """A path that jumps at observed nodes. `data` is the likelihood expanded `around` a path."""
     d, members = recursion.states, 48 + 4 * recursion.states
     segments = recursion.split(data.rows + 1)
     bounds = np.searchsorted(segments[:, 1], np.concatenate([[0], data.rows + 1, [recursion.rows]]))

@@ -19,13 +19,13 @@ from pymc_pathspace.numerics.fitting.low_rank import Correction, correction
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices
-from pymc_pathspace.numerics.target import Reference, Target
+from pymc_pathspace.numerics.target import Reference, Steering, Target
 
 _MAX_GROWTH = 1e5
 
 
 class Gaussian(NamedTuple):
-    """The prior of the parameters at these positions: its mean, and a root or standard deviations."""
+    """The prior of the parameters at these positions: its mean, and a root or its diagonal."""
 
     positions: Indices
     mean: Array

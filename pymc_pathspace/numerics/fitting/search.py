@@ -58,7 +58,7 @@ class Search:
             return None
         positions = antithetic([self.target.theta_of(mode.snapshot)], [self.noise])
         energy, _ = Averaged(self.target, mode.steering, positions, horizons)()
-        energy -= mode.steering.log_determinant + 0.5 * self.noise @ self.noise
+        energy -= mode.steering.log_determinant + 0.5 * float(self.noise @ self.noise)
         return Estimate(mode, energy) if energy < np.inf else None
 
     def _moved(self, theta: Array, near: Array, horizons: Horizons) -> Estimate | None:
@@ -87,7 +87,7 @@ class Search:
         """Newton's method on the parameters, with Levenberg's damping."""
         target, visited = self.target, []
         widths, damping = np.minimum(0.1 * self.scale, 0.1), 0.0
-        for _ in range(iterations):
+        for iteration in range(iterations):
             theta = target.theta_of(at.mode.snapshot)
             steering = with_dials(self.smoother, at.mode, widths)
             energy = Averaged(target, steering, antithetic([theta], [self.noise]), horizons)
@@ -101,7 +101,9 @@ class Search:
                 0.5 if self.noise.size else 0.01
             ):
                 break
-            better, damping = self._step(at, quadratic, damping, horizons)
+            # Steps start at two prior sds, and may grow: the data can lie far outside the prior.
+            reach = 2 * 1.5 ** max(0, iteration - 4)
+            better, damping = self._step(at, quadratic, damping, reach, horizons)
             if better is None:
                 break
             at = better
@@ -110,7 +112,7 @@ class Search:
         return next((optimum for optimum in visited[::-1] if optimum.log_mass > most - 5), None)
 
     def _step(
-        self, at: Estimate, quadratic: Quadratic, damping: float, horizons: Horizons
+        self, at: Estimate, quadratic: Quadratic, damping: float, reach: float, horizons: Horizons
     ) -> tuple[Estimate | None, float]:
         theta = self.target.theta_of(at.mode.snapshot)
         for _ in range(30):
@@ -118,12 +120,12 @@ class Search:
             promised = -step @ quadratic.gradient
             if promised < (0.1 if self.noise.size else 1e-3):
                 break
-            if np.abs(step / self.scale).max() <= 2:
+            if np.abs(step / self.scale).max() <= reach:
                 trial = self._moved(theta + step, at.mode.snapshot, horizons)
                 if trial is not None and trial.energy < at.energy - 0.01 * promised:
                     return trial, damping / 10
             # Enough to halve the step, at least.
-            damping = max(4 * damping, promised / np.sum((step / self.scale) ** 2))
+            damping = max(4 * damping, float(promised / np.sum((step / self.scale) ** 2)))
         return None, damping
 
     def _grown(self, start: Array) -> Array:

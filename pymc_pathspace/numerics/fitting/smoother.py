@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.fitting.ensemble import newton_targets, smoothed_path
 from pymc_pathspace.numerics.fitting.riccati import Likelihood, Linearisation, linearise, riccati
@@ -53,7 +54,7 @@ class Smoother:
         working = target.prior._replace(gains=tuple(map(self._gains.get, stacks)))
         self._steered = target.bind(working, snapshot=True)
         #: The components on which the likelihood has been seen to depend.
-        self._observed: dict[int, Array] = {}
+        self._observed: dict[int, NDArray[np.bool_]] = {}
 
     def _likelihoods(self, paths: list[Array]) -> dict[int, Likelihood] | None:
         """The gradient at these paths, and the curvature node by node.

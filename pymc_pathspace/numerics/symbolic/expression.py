@@ -131,14 +131,14 @@ def _operand(x: Value, op: str) -> Value | None:
 
 
 def negate(a: Value) -> Value:
-    """-a"""
+    """Minus a."""
     if isinstance(a, float):
         return -a
     return a.args[0] if a.op == "neg" else node("neg", (a,))
 
 
 def add(a: Value, b: Value) -> Value:
-    """A + b"""
+    """The sum."""
     if isinstance(a, float) and isinstance(b, float):
         return a + b
     if a == 0 or b == 0:
@@ -149,12 +149,12 @@ def add(a: Value, b: Value) -> Value:
 
 
 def subtract(a: Value, b: Value) -> Value:
-    """A - b"""
+    """The difference."""
     return add(a, negate(b))
 
 
 def multiply(a: Value, b: Value) -> Value:
-    """A b"""
+    """The product."""
     if isinstance(a, float) and isinstance(b, float):
         return a * b
     for factor, other in ((a, b), (b, a)):
@@ -195,7 +195,7 @@ def select(condition: Value, a: Value, b: Value) -> Value:
 
 def total(terms: Iterable[Any]) -> Value:
     """The sum of some values."""
-    return reduce(add, map(as_value, terms), 0.0)
+    return reduce(add, map(as_value, terms), as_value(0))
 
 
 _SIMPLIFIED: dict[str, Callable[..., Value]] = {
@@ -245,7 +245,12 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 # "keep" is the identity, but is never fused with the operation that uses it. "snap" rounds
 # to 40 bits. Both serve to make two compiled copies of a chaotic recursion agree to the bit.
 # "small_exp" is an exponential that vectorises, with an error under 1e-11 for |x| < 4.
-_OTHERS = {"reciprocal": np.reciprocal, "keep": float, "snap": float, "small_exp": np.exp}
+_OTHERS: dict[str, Callable[..., Any]] = {
+    "reciprocal": np.reciprocal,
+    "keep": float,
+    "snap": float,
+    "small_exp": np.exp,
+}
 _NUMERIC = LIBRARY | COMPARISONS | _OTHERS
 
 

@@ -48,7 +48,7 @@ class Builder(ir.IRBuilder):
     def operation(self, x: Expression, operand: Operand) -> ir.Value:
         """Compute an expression, given a function that supplies those before it."""
         if x.op == "add":
-            return self._sum(*x.args, operand)
+            return self._sum(x.args[0], x.args[1], operand)
         args = [operand(arg) for arg in x.args]
         match x.op:
             case "mul":
