@@ -21,11 +21,14 @@ def main(quick: bool = False):
     with pm.observe(model, {seen: y}):
         idata = ps.sample(draws, chains=2, cores=1, random_seed=1, progressbar=False)
 
-    mean, sd = (f(idata.posterior["x"].values, axis=(0, 1)) for f in (np.mean, np.std))
+    paths = idata.posterior["x"].values.reshape(-1, *truth.shape)
+    mean, sd = paths.mean(axis=0), paths.std(axis=0)
     error = np.sqrt(np.mean((mean - truth)[:, 1::2] ** 2))
     print(f"RMSE at the hidden sites {error:.2f}; the truth has sd {truth.std():.2f}")
     assert error < truth.std() / 5
-    assert 0.7 < np.std((mean - truth) / sd) < 1.3
+    # The truth is one more draw from the posterior, so it lies as far from the mean as they do.
+    distances = np.array([np.log(np.mean(((path - mean) / sd) ** 2)) for path in [truth, *paths]])
+    assert abs(distances[0] - distances.mean()) < 3.5 * distances.std()
 
     figure, axes = plt.subplots(1, 3, figsize=(15, 4), layout="constrained", sharey=True)
     colours = {"cmap": "RdBu_r", "vmin": -12, "vmax": 12}

@@ -231,4 +231,5 @@ def _estimate(own: Array, ratios: Ratios, rng: np.random.Generator) -> Evidence:
         doubts.append("The chains disagree about it. Raise draws and tune.")
     if doubts:
         warn("The error of the evidence may be larger than its mcse", doubts)
-    return Evidence(float(bridge.estimate), mcse)
+    # If the posterior is Gaussian the reference is exact, and round-off is all that is left.
+    return Evidence(float(bridge.estimate), max(mcse, 1e-9 * (1 + abs(bridge.estimate))))
