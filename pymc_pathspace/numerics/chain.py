@@ -17,6 +17,7 @@ from pymc_pathspace.numerics.fitting.search import Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
 from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, State
 from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.scouting import scout
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.tuning import (
     QUARTER_TURN,
@@ -98,25 +99,15 @@ class Chain:
         self._smoother = self._smoother or Smoother(self.target)
         return Fitter(self._smoother, scale, self.rng, centred=not self.method.kicks)
 
-    def _kernel(self, reference: Reference | None, at: Array | None = None) -> Kernel | None:
-        """A kernel at a snapshot, or else at a draw from the reference."""
+    def _kernel(self, reference: Reference | None, at: Array) -> Kernel | None:
+        """A kernel at a snapshot, unless the reference failed or gives it no density."""
         if reference is None:
             return None
-        if not self.method.fitted and at is not None:
+        if not self.method.fitted:
             gaussians = self.prior.gaussians(self.target.theta_of(at))
             reference = reference._replace(frame=with_gaussians(reference.frame, gaussians))
         kernel = Kernel(self.target, reference, self.method.kicks)
-        if at is not None:
-            return kernel if kernel.resume(at) else None
-        # A draw far out in a stiff tail would never move, so compare it with the centre.
-        w = self.rng.standard_normal(self.target.size)
-        centre = kernel.state.snapshot[ENERGY] if kernel.move_to(0 * w) else np.inf
-        for shrink in (1.0, 0.7, 0.4, 0.1, 0.0):
-            if kernel.move_to(shrink * w):
-                excess = kernel.state.snapshot[ENERGY] - centre - 0.5 * shrink**2 * (w @ w)
-                if excess < 20 + 0.05 * len(w):
-                    return kernel
-        return None
+        return kernel if kernel.resume(at) else None
 
     def _use(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -150,51 +141,19 @@ class Chain:
 
     def start_at(self, optimum: Optimum) -> None:
         """Start at a draw around an optimum, with the reference that moves furthest."""
-        fitter, widths = self._fitter(self.prior.scale), optimum.quadratic.sds()
-        self._begin(self._kernel(fitter.fitted(optimum.mode, widths)))
-        self._pilot(_PILOT)
+        fitter = self._fitter(self.prior.scale)
+        choice = scout(fitter, optimum, compare=self.method.fitted)
+        if choice is None:
+            raise NoStartError
+        reference: Reference | None = choice.reference
         if not self.method.fitted:
-            self._begin(self._kernel(fitter.prior(self.snapshot, widths), self.snapshot))
-            self._pilot(_PILOT)
-            return
-        self.progress.mode = optimum.mode.snapshot
-        if fitter.can_straighten(optimum.mode):
-            self._compare(
-                self._kernel(fitter.fitted(optimum.mode, widths, straight=True), self.snapshot)
-            )
-        # A Gaussian at one mode is too narrow for a broad or two-humped posterior. If the data
-        # add only a little to the prior, it is worth trying the prior itself.
-        if fitter.smoother.noisy and self.kernel.reference.steering.log_determinant > -15:
-            rival = self._kernel(fitter.prior(self.snapshot, widths), self.snapshot)
-            if rival is not None:
-                self._race(rival)
-
-    def _compare(self, rival: Kernel | None) -> None:
-        """Change to a cheaper kernel, unless its potential is clearly steeper at our draws."""
-        if rival is None:
-            return
-        probes = [Kernel(self.target, k.reference, gradient=True) for k in (self.kernel, rival)]
-        steepness = np.zeros(2)
-        for _ in range(10):
-            self.kernel.advance(self.rng, self._move(), 1 if self.method.trajectories else 5)
-            if not all(probe.resume(self.snapshot) for probe in probes):
-                return
-            steepness += [probe.state.force @ probe.state.force for probe in probes]
-        own, other = steepness
-        if other < 2.5 * own and rival.resume(self.snapshot):
-            self._use(rival)
-
-    def _race(self, rival: Kernel) -> None:
-        first = self.kernel, self.progress, self._pilot(4 * _PILOT)
-        self._begin(rival)
-        self._pilot(_PILOT)
-        runs = [first[2], self._pilot(4 * _PILOT)]
-        variances = np.vstack([series for series, _ in runs]).var(axis=0)
-        speeds = [
-            (1 - correlations(series, variances=variances)[0]) / (cost + 1) for series, cost in runs
-        ]
-        if speeds[0] >= 1.4 * speeds[1]:  # The prior's evaluations are cheaper.
-            self.kernel, self.progress, _ = first
+            reference = fitter.prior(choice.snapshot, optimum.quadratic.sds())
+        self._begin(self._kernel(reference, choice.snapshot))
+        if self.method.fitted and choice.fitted:
+            self.progress.mode = optimum.mode.snapshot
+        self.progress.tuner.angle = choice.angle
+        if not (self.method.fitted and self.method.trajectories):
+            self._pilot(2 * _PILOT)
 
     def _start_without_gradient(self, position: Array | None) -> None:
         target = self.target
@@ -211,16 +170,11 @@ class Chain:
         self._begin(None if best is None else self._kernel(reference, best))
         self._pilot(4 * _PILOT)
 
-    def _pilot(self, count: int) -> tuple[Array, float]:
-        """Tune the angle. Returns the watched series, and the evaluations for each transition."""
-        series, evaluations = [], 0
+    def _pilot(self, count: int) -> None:
+        """Tune the angle alone, so that even a chain without tuning draws moves."""
         for _ in range(count):
-            outcome = self.kernel.advance(self.rng, self._move())
-            self.progress.tuner.update(outcome.acceptance)
-            series.append(self.snapshot[self._watched])
-            evaluations += outcome.evaluations
+            self.progress.tuner.update(self.kernel.advance(self.rng, self._move()).acceptance)
         self.progress.tuner.settle()
-        return np.array(series), evaluations / count
 
     def restore(self, progress: Progress) -> None:
         """Continue from stored progress."""

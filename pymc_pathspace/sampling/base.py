@@ -251,6 +251,14 @@ class PathStep(BlockedStep):
         return (update,)
 
 
+def check_tuning(accept: float | None, iterations: int | None) -> None:
+    """Refuse an acceptance rate or a number of iterations that cannot be meant."""
+    if accept is not None and not 0 < accept < 1:
+        raise ValueError(f"target_accept must lie between 0 and 1, not {accept}.")
+    if iterations is not None and not (iterations >= 1 and iterations == int(iterations)):
+        raise ValueError(f"iterations must be a positive whole number, not {iterations}.")
+
+
 def _chosen(
     method: Method,
     reference: str,
@@ -262,10 +270,7 @@ def _chosen(
         raise ValueError(f"reference must be 'fitted' or 'prior', not {reference!r}.")
     if angle is not None and not 0 < angle <= np.pi / 2:
         raise ValueError(f"step_size is an angle above 0 and up to pi / 2, not {angle}.")
-    if accept is not None and not 0 < accept < 1:
-        raise ValueError(f"target_accept must lie between 0 and 1, not {accept}.")
-    if iterations is not None and not (iterations >= 1 and iterations == int(iterations)):
-        raise ValueError(f"iterations must be a positive whole number, not {iterations}.")
+    check_tuning(accept, iterations)
     return method._replace(
         fitted=reference == "fitted",
         acceptance=accept or method.acceptance,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.processes.field import PathEnergy, PathField
 from pymc_pathspace.processes.reference import process_of
 from pymc_pathspace.processes.spde import StationarySPDE
+from pymc_pathspace.sampling.base import check_tuning
 from pymc_pathspace.sampling.variables import explain_start, value_variables
 
 _MAX_ITERATIONS = 200
@@ -183,7 +183,4 @@ def _validate(
         raise ValueError(f"theta must lie between 0 and 1, not {theta}.")
     if step_size is not None and not 0 < step_size < np.inf:
         raise ValueError(f"step_size is a time step, and must be positive, not {step_size}.")
-    if accept is not None and not 0 < accept < 1:
-        raise ValueError(f"target_accept must lie between 0 and 1, not {accept}.")
-    if iterations is not None and not (isinstance(iterations, Integral) and iterations > 0):
-        raise ValueError(f"iterations must be a positive whole number, not {iterations}.")
+    check_tuning(accept, iterations)

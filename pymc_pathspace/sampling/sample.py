@@ -14,11 +14,13 @@ from pymc_pathspace.sampling.trace import LeanTrace, Recorder, allocate
 
 
 def recorded_variables(model: Any, var_names: Sequence[str] | None) -> list[Any]:
-    """The variables that a result holds."""
+    """The variables that a result holds. A path brings the hidden states that continue it."""
     known = {variable.name: variable for variable in model.unobserved_RVs}
     if unknown := [name for name in var_names or () if name not in known]:
         raise KeyError(f"var_names has {unknown}, but the model's variables are {list(known)}.")
-    return [variable for name, variable in known.items() if var_names is None or name in var_names]
+    hidden = ("", "_state", "_forcing", "_forcing_state")
+    wanted = known if var_names is None else {name + end for name in var_names for end in hidden}
+    return [variable for name, variable in known.items() if name in wanted]
 
 
 def default_chains(cores: int | None) -> int:
@@ -50,7 +52,8 @@ def sample(
     step : step method or list of them, optional
         By default `PathHMC` takes every continuous variable, and PyMC assigns the rest.
     var_names : list of str, optional
-        The variables to keep. For a long path, keep a Deterministic of the times that you need.
+        The variables to keep; a path's hidden states are kept with it. For a long path, keep a
+        Deterministic of the times that you need.
     **kwargs
         Passed to `pymc.sample`. `target_accept` goes to the default step.
 
@@ -83,7 +86,7 @@ def sample(
         draws,
         step=step,
         chains=chains,
-        var_names=var_names,
+        var_names=None if var_names is None else [variable.name for variable in variables],
         compute_convergence_checks=False,
         model=model,
         **kwargs,

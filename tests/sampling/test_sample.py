@@ -122,3 +122,13 @@ def test_arviz_works_on_the_result():
     assert az.compare({str(noise): idata for noise, idata in results.items()}).index[0] == "0.3"
     for plot in (az.plot_trace, az.plot_rank):
         assert "s" in plot(idata, var_names="s", backend="none").data
+
+
+def test_var_names_keep_chosen_times_or_a_path_with_its_hidden_states():
+    grid = ps.Grid(0, 1, 16)
+    with pm.Model() as model:
+        x = ps.Matern(1.5, 0.5).prior("x", grid)
+        pm.Deterministic("ends", grid.at(x, [0, 1]))
+    path, ends = (run(model, draws=5, var_names=[name]).posterior for name in ("x", "ends"))
+    assert (set(path.data_vars), set(ends.data_vars)) == ({"x", "x_state"}, {"ends"})
+    np.testing.assert_array_equal(ends["ends"], path["x"][..., [0, -1]])

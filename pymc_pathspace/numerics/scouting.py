@@ -1,0 +1,121 @@
+"""Choose among references by trying them.
+
+The trials use HMC whatever the step method is. Single steps explore too little, in the time
+that a trial can take, to show that a reference is too narrow.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.fitting.reference import Fitter
+from pymc_pathspace.numerics.fitting.search import Optimum
+from pymc_pathspace.numerics.kernel import Kernel, Move
+from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.target import ENERGY, Reference
+from pymc_pathspace.numerics.tuning import SHORTEST, AngleTuner, correlations, watched
+
+_ACCEPTANCE, _BRIEF, _LONG = 0.8, 20, 50
+
+
+class Choice(NamedTuple):
+    """A reference, a snapshot that is typical of the posterior, and an angle that suits HMC."""
+
+    reference: Reference
+    snapshot: Array
+    angle: float
+    fitted: bool = True
+
+
+class _Trial:
+    """A kernel that tunes its angle as it goes."""
+
+    def __init__(self, kernel: Kernel, rng: np.random.Generator, angle: float = 0.5) -> None:
+        self.kernel, self.rng, self.tuner = kernel, rng, AngleTuner(_ACCEPTANCE, angle)
+        self._watched = watched(kernel.target)
+
+    def run(self, count: int, length: float = SHORTEST) -> tuple[Array, float]:
+        """Make some transitions. Returns the watched series, and the cost of a transition."""
+        series, evaluations = [], 0
+        for _ in range(count):
+            outcome = self.kernel.advance(self.rng, Move(self.tuner.angle, length, kicks=True))
+            self.tuner.update(outcome.acceptance)
+            series.append(self.kernel.state.snapshot[self._watched])
+            evaluations += outcome.evaluations
+        self.tuner.settle()
+        return np.array(series), 1 + evaluations / count
+
+    def rival(self, reference: Reference | None) -> _Trial | None:
+        """A trial of another reference, from the same state."""
+        kernel = reference and Kernel(self.kernel.target, reference, gradient=True)
+        if kernel is None or not kernel.resume(self.kernel.state.snapshot):
+            return None
+        return _Trial(kernel, self.rng, min(self.tuner.angle, 0.5))
+
+    def choice(self, fitted: bool = True) -> Choice:
+        return Choice(self.kernel.reference, self.kernel.state.snapshot, self.tuner.angle, fitted)
+
+
+def _move_to_a_draw(kernel: Kernel, rng: np.random.Generator) -> bool:
+    """Start at a draw from the reference, but not so far out in a stiff tail as to stay there."""
+    w = rng.standard_normal(kernel.target.size)
+    centre = kernel.state.snapshot[ENERGY] if kernel.move_to(0 * w) else np.inf
+    for shrink in (1.0, 0.7, 0.4, 0.1, 0.0):
+        if kernel.move_to(shrink * w):
+            excess = kernel.state.snapshot[ENERGY] - centre - 0.5 * shrink**2 * (w @ w)
+            if excess < 20 + 0.05 * len(w):
+                return True
+    return False
+
+
+def _is_about_as_flat(rival: _Trial, own: _Trial) -> bool:
+    """Whether the rival's potential is not clearly steeper at our draws."""
+    steepness = np.zeros(2)
+    for _ in range(10):
+        own.run(1)
+        if not rival.kernel.resume(own.kernel.state.snapshot):
+            return False
+        steepness += [np.sum(trial.kernel.state.force**2) for trial in (rival, own)]
+    return steepness[0] < 2.5 * steepness[1]
+
+
+def _moves_further(rival: _Trial, own: _Trial, handicap: float) -> bool:
+    """Whether the rival's slowest quantity moves further for each evaluation."""
+    rival.run(_BRIEF // 2)
+    if rival.tuner.angle < 0.15 * min(own.tuner.angle, 0.3):
+        return False
+    runs = [trial.run(_LONG, length=2.5) for trial in (rival, own)]
+    variances = np.vstack([series for series, _ in runs]).var(axis=0)
+    speeds = [(1 - correlations(series, variances=variances)[0]) / cost for series, cost in runs]
+    return speeds[0] > handicap * speeds[1]
+
+
+def scout(fitter: Fitter, optimum: Optimum, compare: bool = True) -> Choice | None:
+    """Start near an optimum with the fitted reference, and change to one that does better."""
+    widths = optimum.quadratic.sds()
+    reference = fitter.fitted(optimum.mode, widths)
+    kernel = reference and Kernel(fitter.target, reference, gradient=True)
+    if kernel is None or not _move_to_a_draw(kernel, fitter.rng):
+        return None
+    best = _Trial(kernel, fitter.rng)
+    best.run(_BRIEF)
+    if not (compare and fitter.smoother.noisy):
+        return best.choice()
+    if fitter.can_straighten(optimum.mode):
+        rival = best.rival(fitter.fitted(optimum.mode, widths, straight=True))
+        if rival and _is_about_as_flat(rival, best):  # Its evaluations are cheaper.
+            best = rival
+            best.run(_BRIEF // 2)
+    # A Gaussian at one mode is too narrow for a broad or two-humped posterior. So try the prior
+    # if the fit adds little to it, or a fair amount while showing signs of trouble.
+    information = -kernel.reference.steering.log_determinant
+    troubled = best.tuner.angle < 0.4 or any(kernel.reference.frame.stretches > 1)
+    if information < (60 if troubled else 12):
+        rival = best.rival(fitter.prior(best.kernel.state.snapshot, widths))
+        # The prior's evaluations are cheaper and its tails safer, but it has no dials.
+        handicap = 1.3 if len(widths) else 0.45 * min(1, best.tuner.angle / 0.3)
+        if rival and _moves_further(rival, best, handicap):
+            return rival.choice(fitted=False)
+    return best.choice()
