@@ -11,6 +11,8 @@ import statsmodels.api as sm
 
 import pymc_pathspace as ps
 
+COLUMNS = ["mean", "sd", "ess_bulk", "ess_tail", "r_hat"]
+
 
 def nile(**options):
     data = sm.datasets.nile.load_pandas().data
@@ -21,7 +23,7 @@ def nile(**options):
         pm.Normal("flow", grid.at(level, data.year), noise, observed=data.volume)
         idata = ps.sample(**options)
     summary = ps.summary(idata)
-    print(summary)
+    print(summary[COLUMNS].round(3))
     # Durbin and Koopman's maximum-likelihood variances are 1469.1 and 15099.
     for name, variance in {"sigma": 1469.1, "noise": 15099}.items():
         assert abs(summary.loc[name, "mean"] - variance**0.5) < summary.loc[name, "sd"]
@@ -43,7 +45,7 @@ def lorenz(horizon, **options):
         pm.Normal("seen", grid.at(x, times)[:, 0], 1, observed=seen)
         idata = ps.sample(**options)
     summary = ps.summary(idata)
-    print(summary)
+    print(summary[COLUMNS].round(3))
     assert abs(summary.loc["rho", "mean"] - 28) < 4 * summary.loc["rho", "sd"]
     assert np.sqrt(np.mean((idata.posterior["x"].mean(["chain", "draw"]) - truth) ** 2)) < 1.3
     data = times, np.column_stack([seen, np.full((len(times), 2), np.nan)])

@@ -33,6 +33,8 @@ from pymc_pathspace.numerics.tuning import (
 _WINDOWS = (0.2, 0.45, 0.75)
 _WINDOWS_WITHOUT_GRADIENT = (0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.5, 0.8)
 _PILOT = 24
+#: Limits for one stored draw. Work is evaluations times the numbers in each.
+_MAX_EVALUATIONS, _MAX_WORK, _WORK_OF_A_DRAW = 400, 4e7, 8000
 #: Modes with less than this share of the largest one's mass are ignored.
 _NEGLIGIBLE = 0.01
 
@@ -229,11 +231,8 @@ class Chain:
         if self.method.trajectories and not last:
             progress.length = next_length(*before, first, acceptance)
         if self.method.iterations is None and progress.length <= before[0]:
-            budget = min(400, 4e7 / self.target.size) * progress.iterations / evaluations
-            progress.iterations = next_iterations(before[1], max(first, second), budget, last)
-            if last and not self.method.trajectories and acceptance < 0.9:
-                # Single steps stick now and then for longer than a window of tuning shows.
-                progress.iterations = max(1, int(min(2 * progress.iterations, budget)))
+            cost = evaluations / progress.iterations
+            progress.iterations = self._iterations(max(first, second), acceptance, cost, last)
         if not last:
             progress.tuner.settle()
             # The early draws may still be on their way. Without a gradient that takes long.
@@ -243,6 +242,17 @@ class Chain:
         progress.outcomes = []
         if max(first, second) > 0.5 or before != (progress.length, progress.iterations):
             progress.series = []
+
+    def _iterations(self, correlation: float, acceptance: float, cost: float, last: bool) -> int:
+        """The transitions for each draw. `cost` is the evaluations for each transition."""
+        most = min(_MAX_EVALUATIONS, _MAX_WORK / self.target.size) / cost
+        count = next_iterations(self.progress.iterations, correlation, last)
+        if last and not self.method.trajectories and acceptance < 0.9:
+            count *= 2  # Single steps stick now and then for longer than tuning shows.
+        if last and self.target.stacks and self.target.layout.differentiable:
+            # On a short path, transitions cost less than storing a draw does.
+            count = max(count, min(3, round(_WORK_OF_A_DRAW / (cost * len(self.snapshot)))))
+        return max(1, int(min(count, most)))
 
     def _refit(self, draws: Array) -> None:
         progress, target = self.progress, self.target

@@ -88,7 +88,7 @@ def next_length(length: float, iterations: int, correlation: float, acceptance: 
     return min(length * min(1.7 / math.acos(min(cosine, 0.99)), 2.0), 8.0)
 
 
-def next_iterations(iterations: int, correlation: float, most: float, final: bool) -> int:
+def next_iterations(iterations: int, correlation: float, final: bool) -> int:
     """The transitions for each stored draw, given the correlation with the present number.
 
     During tuning, draws are left correlated enough for the correlation to be measured.
@@ -98,4 +98,4 @@ def next_iterations(iterations: int, correlation: float, most: float, final: boo
         iterations = math.ceil(iterations * math.log(goal) / math.log(min(correlation, 0.9)) - 0.3)
     elif correlation < 0.05:
         iterations = math.ceil(0.6 * iterations)
-    return max(1, int(min(iterations, most)))
+    return iterations
