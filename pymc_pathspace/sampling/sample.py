@@ -25,7 +25,7 @@ def recorded_variables(model: Any, var_names: Sequence[str] | None) -> list[Any]
 
 def default_chains(cores: int | None) -> int:
     """As many chains as PyMC would run."""
-    return max(2, cores or min(4, os.cpu_count() or 1))
+    return max(2, cores or min(4, (os.cpu_count() or 2) // 2))
 
 
 def sample(
