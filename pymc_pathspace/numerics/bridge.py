@@ -73,6 +73,8 @@ class Bridge(NamedTuple):
     estimate: float
     posterior_terms: Array
     reference_terms: Array
+    #: The variance of the posterior's terms, as the reference's draws show it once reweighted.
+    reweighted_variance: float = 0.0
 
     @classmethod
     def between(cls, posterior: Array, reference: Array, effective: float) -> Bridge:
@@ -92,7 +94,10 @@ class Bridge(NamedTuple):
         if not imbalance(low) < 0 < imbalance(high):
             return cls(np.nan, 0 * posterior, 0 * reference)
         estimate = brentq(imbalance, low, high, xtol=1e-12, maxiter=2000)
-        return cls(estimate, *terms(estimate))
+        own, other = terms(estimate)
+        weights = np.exp(np.minimum(reference - estimate, math.log(reference.size)))
+        deviations = math.exp(odds) * (1 - other) - own.mean()
+        return cls(estimate, own, other, float(np.mean(weights * deviations**2)))
 
     @property
     def overlap(self) -> float:
@@ -101,8 +106,10 @@ class Bridge(NamedTuple):
 
     def error(self, effective: float) -> float:
         """The standard error of the estimate, if the posterior's terms have this ESS."""
-        own, other = (x.var(ddof=1) / x.mean() ** 2 for x in self[1:])
-        return math.sqrt(own / effective + other / self.reference_terms.size)
+        # A short chain that misses a tail is both wrong and too sure of itself.
+        own, other = self.posterior_terms, self.reference_terms
+        variance = max(own.var(ddof=1), self.reweighted_variance)
+        return math.sqrt(variance / effective + other.var(ddof=1) / other.size) / other.mean()
 
 
 def _candidates(

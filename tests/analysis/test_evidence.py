@@ -99,7 +99,7 @@ def test_error_allows_for_autocorrelation():
     """Exact draws, each held for ten iterations, as by a chain that mixes slowly."""
     model, truth, scores = coin_model(), betaln(0.5, 6.5) - betaln(0.5, 0.5), []
     for seed in range(12):
-        p = beta(0.5, 6.5).rvs((2, 50), random_state=seed).repeat(10, axis=1)
+        p = beta(0.5, 6.5).rvs((2, 100), random_state=seed).repeat(10, axis=1)
         estimate, mcse = ps.log_evidence(
             from_dict({"posterior": {"p": p}}), model, random_seed=seed
         )

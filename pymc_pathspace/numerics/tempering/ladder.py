@@ -231,7 +231,7 @@ class Ladder:
         elif self._tuned == self._tuning and len(self._series) >= 15:
             most = _MAX_MOVES / (len(self.rungs) + self.cold_moves)
             correlation = max(correlations(np.array(self._series)))
-            self.sweeps = next_iterations(1, correlation, most, True)
+            self.sweeps = max(1, int(min(next_iterations(1, correlation, final=True), most)))
         return sweep
 
     def _discoveries(self) -> Sequence[Optimum | Array]:
