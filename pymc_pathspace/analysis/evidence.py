@@ -82,7 +82,7 @@ def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = No
     _check_result(idata, model)
     if random_seed is None:
         random_seed = crc32(
-            idata["posterior"][model.free_RVs[0].name].isel(draw=-1).values.tobytes()
+            idata["posterior"][model.free_RVs[0].name].isel(draw=-1).to_numpy().tobytes()
         )
     rng = np.random.default_rng(random_seed)
     normaliser, draws = log_normaliser(model), _Draws(idata, model, rng)
