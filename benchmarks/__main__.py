@@ -1,58 +1,66 @@
-"""Time this library against nutpie on hand-written PyMC, in one run on one core."""
+"""Time this library against nutpie on hand-written PyMC, in one run."""
 
 import argparse
 import logging
 import platform
-import sys
+import secrets
+import warnings
 from importlib.metadata import version
+from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import report, runners
-from benchmarks.peers import PEERS
-from benchmarks.problems import PROBLEMS
+from benchmarks.comparison import Options
+from benchmarks.odes import read_pelts
+from benchmarks.suites import CASES, GROUPS, STUDIES, tables
 
 
-def parse_arguments() -> argparse.Namespace:
-    """Read the command line."""
+def parse_arguments(words: list[str] | None = None) -> tuple[list[str], Options]:
+    """Read the command line: what to run, and how."""
+    known = f"suites {', '.join([*GROUPS, *STUDIES])}; cases {', '.join(CASES)}"
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("problems", nargs="*", metavar="problem", help=f"of {', '.join(PROBLEMS)} (default: all)")
+    add("names", nargs="*", metavar="name", help=f"{known} (default: problems)")
     add("--seeds", type=int, default=1, help="runs of each sampler (default: %(default)s)")
-    add("--n", type=int, nargs="+", help="numbers of cells (default: each problem's own)")
+    add("--n", type=int, nargs="+", default=[], help="numbers of cells, where the size is free")
     add("--cap", type=float, default=120, help="CPU seconds a peer run (default: %(default)s)")
+    add("--data", type=Path, help="a CSV file with year, hare and lynx, for lotka_volterra")
+    add("--data-seed", type=int, default=secrets.randbelow(10**6), help="default: a fresh one")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--all-forms", action="store_true", help="run the peers' slow forms too")
     choice.add_argument("--no-peers", action="store_true", help="time this library alone")
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.problems if name not in PROBLEMS]:
-        parser.error(f"no problem named {unknown[0]!r}; choose from {', '.join(PROBLEMS)}")
-    if min(arguments.seeds, arguments.cap, *(arguments.n or [])) <= 0:
-        parser.error("--seeds, --cap and --n must be positive")
-    return arguments
+    given = parser.parse_args(words)
+    if unknown := [name for name in given.names if name not in CASES | GROUPS | STUDIES]:
+        parser.error(f"nothing is named {unknown[0]!r}; choose from the {known}")
+    if min(given.seeds, given.cap, *given.n) <= 0 or given.data_seed < 0:
+        parser.error("--seeds, --cap and --n must be positive, and --data-seed not negative")
+    if given.data:
+        try:
+            read_pelts(given.data)
+        except (OSError, ValueError) as error:
+            parser.error(str(error))
+    return given.names or ["problems"], Options(
+        seeds=range(1, given.seeds + 1),
+        cap=given.cap,
+        data_seed=given.data_seed,
+        n=tuple(given.n),
+        data=given.data,
+        peers=not given.no_peers,
+        all_forms=given.all_forms,
+    )
 
 
 def main() -> None:
-    """Run the chosen problems and print the table."""
-    arguments = parse_arguments()
-    logging.getLogger("pymc").setLevel(logging.WARNING)
-    seeds, records = range(1, arguments.seeds + 1), []
-    for name in arguments.problems or PROBLEMS:
-        problem, peer = PROBLEMS[name], PEERS[name]
-        forms = peer.contenders + (peer.others if arguments.all_forms else ())
-        for n in arguments.n or [problem.n]:
-            samplers = {report.OURS: runners.run_pathspace(problem, n, seeds)}
-            for form in () if arguments.no_peers else forms:
-                runs = runners.run_nutpie(problem, n, form, seeds, arguments.cap)
-                samplers[f"nutpie, {form}"] = runs
-            for sampler, runs in samplers.items():
-                for run in runs:
-                    records.append(report.record(problem, n, sampler, run))
-                    rate = records[-1]["rate"]
-                    print(f"{name}, n = {n}, {sampler}: {rate:,.1f} ESS/s", file=sys.stderr)
+    """Run what was chosen and print the tables."""
+    names, options = parse_arguments()
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    # The peers raise these: `pm.ode` as it compiles, and nutpie when stopped with no draws.
+    warnings.filterwarnings("ignore", ".*DifferentialEquation|Found chain dimension")
     versions = ", ".join(f"{name} {version(name)}" for name in ("pymc", "numba", "nutpie"))
-    print(f"\n{report.render(report.tabulate(records))}\n\n{report.LEGEND}")
     print(f"Python {platform.python_version()} on {platform.machine()}, {versions}")
+    print(f"--data-seed {options.data_seed} --cap {options.cap:g}", flush=True)
+    for table in tables(names, options):
+        print(f"\n{table}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,16 +5,21 @@ times. The time is the CPU time of tuning and drawing. A run has converged if ev
 under 1.02 and its moments match the exact ones, where there are any.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import arviz as az
 import numpy as np
 import xarray as xr
 
+from benchmarks.case import Case, Draws
 from benchmarks.datasets import Array
-from benchmarks.problems import Exact, Problem
 
-PATH_TIMES = 15
+# A peer's process must not pay for importing this library.
+if TYPE_CHECKING:
+    from benchmarks.problems import Exact, Problem
+
+CHAINS = 2
+DRAWS = 1000
 MAX_R_HAT = 1.02
 MAX_ERROR = 4.0
 """How many Monte Carlo standard errors a moment may lie from the exact one."""
@@ -26,7 +31,7 @@ class Run(NamedTuple):
     Attributes
     ----------
     draws : dict of ndarray
-        The path "x" and the parameters, with axes (chain, draw, ...). Empty if the time cap came
+        The monitored variables, with axes (chain, draw, ...). Empty if the time cap came
         before there were enough draws to judge.
     evaluations : float
         Evaluations of the model spent on those draws.
@@ -38,7 +43,7 @@ class Run(NamedTuple):
         Whether the time cap cut the run short.
     """
 
-    draws: dict[str, Array]
+    draws: Draws
     evaluations: float
     seconds: float
     setup_seconds: float
@@ -55,41 +60,50 @@ class Score(NamedTuple):
     converged: bool
 
 
-def score(problem: Problem, run: Run) -> Score:
-    """Judge a run on a problem."""
+def score(case: Case, run: Run) -> Score:
+    """Judge a run on a case."""
     if not run.draws:
         return Score(np.nan, np.nan, np.nan, np.nan, converged=False)
-    watched = monitored(problem, run.draws)
+    watched = monitored(case, run.draws)
     # NumPy's min and max, unlike xarray's, let the NaN of a broken chain through.
     ess = float(np.min([az.ess(watched, method=method) for method in ("bulk", "tail")]))
     r_hat = float(np.max(az.rhat(watched).to_numpy()))
-    converged = r_hat < MAX_R_HAT and moment_error(problem, run.draws) < MAX_ERROR
+    converged = r_hat < MAX_R_HAT and (case.error is None or case.error(run.draws) < MAX_ERROR)
     return Score(ess, ess / run.seconds, run.evaluations / ess, r_hat, converged)
 
 
-def monitored(problem: Problem, draws: dict[str, Array]) -> xr.DataArray:
-    """Return the parameters, and the path at evenly spaced times between its ends."""
-    n = draws["x"].shape[2] - 1
-    nodes = np.rint(np.linspace(0, n, PATH_TIMES + 2)[1:-1]).astype(int)
-    parts = [draws["x"][:, :, nodes], *(draws[name] for name in problem.parameters)]
+def monitored(case: Case, draws: Draws) -> xr.DataArray:
+    """Return the paths at the case's nodes, and the parameters."""
+    parts = [draws[name][:, :, case.nodes] for name in case.paths]
+    parts += [draws[name] for name in case.parameters]
     return xr.concat([_columns(part) for part in parts], dim="quantity")
 
 
-def moment_error(problem: Problem, draws: dict[str, Array]) -> float:
+def moments(sample: xr.DataArray) -> tuple[Array, Array]:
+    """Return a row of means and one of sds, and the standard errors of both."""
+    values = [sample.mean(["chain", "draw"]), sample.std(["chain", "draw"], ddof=1)]
+    return np.array(values), np.array([az.mcse(sample, method=name) for name in ("mean", "sd")])
+
+
+def moment_error(problem: "Problem", draws: Draws) -> float:
     """Return the largest error of a mean or sd, beyond the scheme's bias, in standard errors."""
     errors = [0.0]
     for exact in problem.exact_at(draws["x"].shape[2] - 1):
-        sample = _columns(_select(problem, exact, draws))
-        for moment, estimate, truth in [
-            ("mean", sample.mean(["chain", "draw"]), exact.mean),
-            ("sd", sample.std(["chain", "draw"], ddof=1), exact.sd),
-        ]:
-            excess = abs(estimate - truth.ravel()) - problem.bias * exact.sd.ravel()
-            errors.extend((excess / az.mcse(sample, method=moment)).to_numpy())
+        values, mcse = moments(_columns(_select(problem, exact, draws)))
+        mean, sd = exact.mean.ravel(), exact.sd.ravel()
+        errors.extend(((abs(values - [mean, sd]) - problem.bias * sd) / mcse).ravel())
     return float(np.max(errors))
 
 
-def _select(problem: Problem, exact: Exact, draws: dict[str, Array]) -> Array:
+def disagreement(sample: xr.DataArray, reference: xr.DataArray, allowance: float = 0.0) -> float:
+    """Return the largest gap of a mean or sd, beyond `allowance` sds, in standard errors."""
+    (values, mcse), (wanted, wanted_mcse) = moments(sample), moments(reference)
+    return float(
+        np.max((abs(values - wanted) - allowance * wanted[1]) / np.hypot(mcse, wanted_mcse))
+    )
+
+
+def _select(problem: "Problem", exact: "Exact", draws: Draws) -> Array:
     values = draws[exact.variable]
     if exact.times is None:
         return values

@@ -8,6 +8,7 @@ use Euler's scheme, so that the peers sample the same law.
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from pytensor.tensor import TensorVariable
 
 import pymc_pathspace as ps
 from benchmarks import datasets
+from benchmarks.case import Case
 from benchmarks.datasets import LORENZ_NOISE, LORENZ_START, SCALAR_NOISE, Array
+from benchmarks.measure import moment_error
 
 
 def bridge(n: int = 1024) -> pm.Model:
@@ -40,11 +43,11 @@ def observed_well(n: int = 1000) -> pm.Model:
     return model
 
 
-def unknown_noise(n: int = 2000) -> pm.Model:
+def unknown_noise(n: int = 2000, scheme: str | None = "euler") -> pm.Model:
     """Build dX = aX(1 - X^2) dt + s dW from 1 on [0, 20], with 100 observations."""
     with pm.Model() as model:
         a, s = pm.LogNormal("a", 0.5, 0.5), pm.LogNormal("s", 0, 0.5)
-        well = ps.Diffusion(lambda x, t: a * x * (1 - x**2), sigma=s, start=1.0, scheme="euler")
+        well = ps.Diffusion(lambda x, t: a * x * (1 - x**2), sigma=s, start=1.0, scheme=scheme)
         _observe(well, ps.Grid(0, 20, n), "unknown_noise", SCALAR_NOISE)
     return model
 
@@ -159,6 +162,11 @@ class Problem:
         """Return the exact moments that hold with `n` cells, if any."""
         finer = self.bias > 0 and n % self.n == 0
         return self.exact if n == self.n or finer else ()
+
+    def case(self, n: int | None = None) -> Case:
+        """Return our side of the comparison with `n` cells."""
+        n, error = n or self.n, partial(moment_error, self)
+        return Case(self.name, n, partial(self.build, n), parameters=self.parameters, error=error)
 
 
 def _exact(variable: str, moments: dict[str, list[float]], times: list[float] | None) -> Exact:

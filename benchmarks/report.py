@@ -2,18 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from benchmarks.case import OURS, Case
 from benchmarks.measure import Run, score
-from benchmarks.problems import Problem
-
-OURS = "pathspace"
 
 LEGEND = """\
-Medians over seeds, in CPU seconds; R-hat is the worst, and set-up the longest.
+Medians over seeds, in CPU seconds; R-hat and gap are the worst, and set-up the longest.
 ratio: ESS/s over that of the best peer in this run, whether or not the peer converged.
+gap: the largest distance of a mean or sd from ours, in standard errors.
 capped: runs cut short by --cap. Their ESS/s is projected to a full run, or missing if too
-few draws were made."""
+few draws were made; the ratio then leaves that peer out, so raise --cap before quoting it."""
 
 _FORMATS = {
     "ESS/s": "{:,.1f}",
@@ -21,18 +21,20 @@ _FORMATS = {
     "evals/ESS": "{:,.1f}",
     "ESS": "{:,.0f}",
     "R-hat": "{:.3f}",
+    "gap": "{:.1f}",
     "sample s": "{:,.2f}",
     "set-up s": "{:,.1f}",
 }
 
 
-def record(problem: Problem, n: int, sampler: str, run: Run) -> dict[str, Any]:
+def record(case: Case, sampler: str, run: Run, gap: float = np.nan) -> dict[str, Any]:
     """Reduce a run to one row of figures."""
     return {
-        "problem": problem.name,
-        "n": n,
+        "problem": case.name,
+        "n": case.n,
         "sampler": sampler,
-        **score(problem, run)._asdict(),
+        **score(case, run)._asdict(),
+        "gap": gap,
         "seconds": run.seconds,
         "setup_seconds": run.setup_seconds,
         "capped": run.capped,
@@ -50,6 +52,7 @@ def tabulate(records: list[dict[str, Any]]) -> pd.DataFrame:
                 "evals/ESS": ("evaluations_per_ess", "median"),
                 "ESS": ("ess", "median"),
                 "R-hat": ("r_hat", "max"),
+                "gap": ("gap", "max"),
                 "sample s": ("seconds", "median"),
                 "set-up s": ("setup_seconds", "max"),
                 "converged": ("converged", _tally),

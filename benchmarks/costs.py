@@ -1,0 +1,146 @@
+"""What the work costs: by the size of the grid, the scheme, the gradient and the cores."""
+
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numba
+import numpy as np
+import pymc as pm
+from pymc.blocking import DictToArrayBijection
+
+from benchmarks import applied, problems
+from benchmarks.case import OURS, Case
+from benchmarks.comparison import Options, Rows, progress
+from benchmarks.datasets import Array
+from benchmarks.measure import Run, moments, monitored, score
+from benchmarks.peers import PEERS
+from benchmarks.problems import PROBLEMS
+from benchmarks.runners import run_pathspace, sample, warm_step
+
+SCHEME_SIZES = (100, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
+SCHEME_BIAS = 0.05
+SCHEME_DRAWS = 10_000
+
+
+def growth(options: Options) -> Rows:
+    """Evaluations for each effective draw as the grid is refined; medians over seeds."""
+    ladders = [
+        [PROBLEMS["unknown_noise"].case(n) for n in (500, 1000, 2000, 4000, 8000, 16_000)],
+        [PROBLEMS["lorenz_forced"].case(n) for n in (1000, 2000, 4000, 8000, 16_000)],
+        [applied.tbill(substeps) for substeps in (4, 16, 64, 256)],
+    ]
+    for ladder in ladders:
+        coarsest = None
+        for case in map(Case.thinned, ladder):
+            runs = list(run_pathspace(case, options.seeds))
+            worst = _evaluations_per_ess(case, runs)
+            coarsest = coarsest or worst
+            row = {"problem": case.name, "n": case.n, "worst": worst, "growth": worst / coarsest}
+            if "s" in case.parameters:
+                row["of s"] = _evaluations_per_ess(replace(case, parameters=("s",)), runs)
+            yield row
+
+
+def schemes(options: Options) -> Rows:
+    """Each scheme on unknown_noise, refined until the means of a and s are within 0.05 sd.
+
+    The bias is taken from a longer run of the default scheme on the finest grid. The last row of
+    each scheme is its cost at equal bias, as a multiple of the default's.
+    """
+    case = _with_scheme(SCHEME_SIZES[-1], None)
+    run = next(run_pathspace(case, [0], 2 * SCHEME_DRAWS))
+    (limit, sd), (limit_mcse, _) = moments(monitored(case, run.draws))
+    default = None
+    for scheme in (None, "euler"):
+        for n in SCHEME_SIZES:
+            case = _with_scheme(n, scheme)
+            run = next(run_pathspace(case, options.seeds, SCHEME_DRAWS))
+            (mean, _), (mcse, _) = moments(monitored(case, run.draws))
+            bias, cost = abs(mean - limit) / sd, 1 / score(case, run).rate
+            row = {"scheme": scheme or "default", "n": n, "bias in sds": bias.max()}
+            row["its mcse"] = (np.hypot(mcse, limit_mcse) / sd)[bias.argmax()]
+            row["us/ESS"] = 1e6 * cost
+            if bias.max() < SCHEME_BIAS:
+                default = default or cost
+                yield row | {"cost": cost / default}
+                break
+            yield row
+
+
+def limit(options: Options) -> Rows:
+    """One plain forward simulation of unknown_noise, and our costs as multiples of it."""
+    for n in options.n or (1000, 16_000):
+        case, path = PROBLEMS["unknown_noise"].case(n), np.ones(n + 1)
+        plain = _seconds_a_call(partial(_simulate, path, 20 / n, np.random.default_rng(0)))
+        runs = list(run_pathspace(case, options.seeds))
+        cost = 1 / np.median([score(case, run).rate for run in runs])
+        yield {
+            "n": n,
+            "simulation us": 1e6 * plain,
+            "an effective draw": cost / plain,
+            "an evaluation, with all overheads": cost / _evaluations_per_ess(case, runs) / plain,
+        }
+
+
+def gradient(options: Options) -> Rows:
+    """Microseconds for the gradient that plain `pm.sample` calls, against the cheapest form."""
+    for name, problem in PROBLEMS.items():
+        case = PEERS[name].join(problem.case(), all_forms=True)
+        builders = {OURS: case.model, **case.peers}
+        costs = {form: 1e6 * _gradient_seconds(build()) for form, build in builders.items()}
+        progress(f"{name}: " + ", ".join(f"{form} {cost:,.1f} us" for form, cost in costs.items()))
+        best = min(case.peers, key=costs.__getitem__)
+        row = {"problem": name, "ours": costs[OURS], "peer": costs[best], "form": best}
+        yield row | {"ours / peer": costs[OURS] / costs[best]}
+
+
+def cores(options: Options) -> Rows:
+    """Wall seconds of `ps.sample` for two chains on one core and on two, once compiled."""
+    for name, n in (("unknown_noise", 2000), ("lorenz_white", 2000), ("unknown_noise", 32_000)):
+        case = PROBLEMS[name].case(n)
+        model = case.model()
+        step, seconds = warm_step(model, case.variables), {1: [], 2: []}
+        for seed in options.seeds:
+            for count, spent in seconds.items():
+                begun = time.perf_counter()
+                sample(model, step=step, cores=count, random_seed=seed)
+                spent.append(time.perf_counter() - begun)
+        one, two = map(np.median, seconds.values())
+        yield {"problem": name, "n": n, "one core": one, "two cores": two, "ratio": one / two}
+
+
+def _evaluations_per_ess(case: Case, runs: list[Run]) -> float:
+    return float(np.median([score(case, run).evaluations_per_ess for run in runs]))
+
+
+def _with_scheme(n: int, scheme: str | None) -> Case:
+    build = partial(problems.unknown_noise, n, scheme)
+    return Case("unknown_noise", n, build, parameters=("a", "s"), paths=())
+
+
+def _gradient_seconds(model: pm.Model) -> float:
+    point = model.initial_point(0)
+    function = model.logp_dlogp_function(ravel_inputs=True, initial_point=point)
+    function.set_extra_values({})
+    # PyMC's NUTS calls the compiled function in this way, without checks of its input.
+    compiled = function._pytensor_function
+    compiled.trust_input = True
+    position = DictToArrayBijection.map({v.name: point[v.name] for v in model.value_vars}).data
+    return _seconds_a_call(partial(compiled, position))
+
+
+def _seconds_a_call(function: Callable[[], object]) -> float:
+    function()
+    timer = timeit.Timer(function, timer=time.process_time)
+    calls, _ = timer.autorange()
+    return min(timer.repeat(3, calls)) / calls
+
+
+@numba.njit
+def _simulate(x: Array, h: float, rng: np.random.Generator) -> None:
+    scale = 0.76 * np.sqrt(h)
+    for k in range(x.size - 1):
+        x[k + 1] = x[k] + h * 1.5 * x[k] * (1 - x[k] ** 2) + scale * rng.standard_normal()

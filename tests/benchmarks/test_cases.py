@@ -1,0 +1,72 @@
+"""Each case's peers must have the law of our model, and the command must refuse bad input."""
+
+import numpy as np
+import pandas as pd
+import pytensor
+import pytest
+from numpy.testing import assert_allclose
+
+from benchmarks import applied, odes
+from benchmarks.__main__ import parse_arguments
+from benchmarks.problems import PROBLEMS
+
+
+def evaluate(model, point):
+    """The log density and the path."""
+    (x,) = model.replace_rvs_by_values([model["x"]])
+    function = model.compile_fn([model.logp(), x], inputs=model.value_vars, mode="FAST_COMPILE")
+    return function(point)
+
+
+def test_the_solvers_give_lotka_volterra_one_density(tmp_path):
+    pelts = pd.DataFrame({"year": [1900, 1901, 1903], "hare": [30, 47, 77], "lynx": [4, 6, 35]})
+    pelts.to_csv(tmp_path / "pelts.csv")
+    case = odes.lotka_volterra(None, tmp_path / "pelts.csv")
+    # `pm.ode` compiles its right-hand side in the default mode, which takes seconds.
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        scan, solver = (build() for build in case.peers.values())
+    point = solver.initial_point()
+    expected_logp, expected_x = evaluate(solver, point)
+    assert expected_x.shape == (31, 2)
+    logp, x = evaluate(scan, point)
+    assert_allclose(x, expected_x, rtol=1e-4)
+    assert logp == pytest.approx(expected_logp, abs=1e-3)
+
+
+def test_the_tbill_bridges_have_the_density_of_euler_maruyama():
+    centred, bridges = (build() for build in applied.tbill(3).peers.values())
+    rng, differences = np.random.default_rng(0), []
+    for _ in range(2):
+        point = {name: rng.normal(0, 0.5, v.shape) for name, v in bridges.initial_point().items()}
+        logp, x = evaluate(bridges, point)
+        jacobian = point.pop("z").size * point["s_log__"]
+        expected, _ = evaluate(centred, point | {"states": x[1:].reshape(-1, 3)[:, :-1]})
+        differences.append(logp - expected - jacobian)
+    assert differences[0] == pytest.approx(differences[1], abs=1e-6)
+
+
+@pytest.mark.parametrize("substeps", [2, 4, 16, 256])
+def test_no_pinned_node_is_monitored(substeps):
+    case = applied.tbill(substeps)
+    assert np.unique(case.nodes).size == 15
+    assert (case.nodes % substeps).all()
+
+
+def test_a_thinned_case_keeps_the_monitored_nodes():
+    case = PROBLEMS["unknown_noise"].case(100)
+    thinned = case.thinned()
+    model = thinned.model()
+    kept = model["x_kept"].eval({model["x"]: np.arange(101.0)}, mode="FAST_COMPILE")
+    assert thinned.variables == ["x_kept", "a", "s"]
+    assert_allclose(kept, case.nodes)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [(["ode"], "nothing is named 'ode'"), (["--cap", "0"], "positive"), (["--data"], "'lynx'")],
+)
+def test_bad_arguments_are_refused(words, message, tmp_path, capsys):
+    (tmp_path / "pelts.csv").write_text("year,hare\n1900,30\n")
+    with pytest.raises(SystemExit):
+        parse_arguments([*words, str(tmp_path / "pelts.csv")] if "--data" in words else words)
+    assert message in capsys.readouterr().err
