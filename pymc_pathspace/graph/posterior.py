@@ -21,7 +21,7 @@ from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.solve import FIRST_BLOCK_INPUT, NOISE_INPUT, Law, Solve
 from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.graph.variable import Whitening
-from pymc_pathspace.numerics.feedback import Feedback, gain_count
+from pymc_pathspace.numerics.feedback import Feedback, Form, gain_count
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.stacking import Member, stack
 from pymc_pathspace.numerics.target import Layout, Stack, Target
@@ -166,7 +166,7 @@ class Posterior:
     def _add_stack(self, graph: FunctionGraph, i: int, group: _Group, feedback: Feedback) -> Stack:
         first, recursion = group.nodes[0].op.law, feedback.recursion
         shape = first.state_shape if len(group.nodes) == 1 else (recursion.states,)
-        law = Law(feedback.plain, first.grid, shape)
+        law = Law(feedback.variant(Form.PRIOR), first.grid, shape)
         blocks = [
             node.inputs[FIRST_BLOCK_INPUT + b]
             for node, member in zip(*group, strict=True)
@@ -232,7 +232,9 @@ class Posterior:
         """Compile now what every chain will need, so that forked chains inherit it."""
         self.function.compile()
         for feedback, *_ in self.layout.stacks:
-            feedback.compile(fitted=self.layout.differentiable)
+            likely = Form.STRAIGHT if feedback.can_straighten else Form.NOISE
+            for form in [Form.PRIOR, *[Form.FIXED, likely] * self.layout.differentiable]:
+                feedback.variant(form).addresses()
 
     def target(self, point: Point) -> Target:
         """Fresh arrays to evaluate the model on, with its present data."""

@@ -268,7 +268,7 @@ class Chain:
                 reference = fitter.prior(self.snapshot, widths, draws)
             else:
                 mode = fitter.smoother.fit(draws.mean(axis=0), progress.mode)
-                straight = progress.reference.steering.straight
+                straight = progress.reference.steering.form.straight
                 reference = mode and fitter.fitted(mode, widths, draws, straight)
                 progress.mode = mode.snapshot if mode else progress.mode
         self._use(self._kernel(reference, self.snapshot) or self.kernel)

@@ -70,15 +70,15 @@ def _move_to_a_draw(kernel: Kernel, rng: np.random.Generator) -> bool:
     return False
 
 
-def _is_about_as_flat(rival: _Trial, own: _Trial) -> bool:
-    """Whether the rival's potential is not clearly steeper at our draws."""
+def _is_flatter(rival: _Trial, own: _Trial) -> bool:
+    """Whether the rival's potential is clearly flatter at our draws."""
     steepness = np.zeros(2)
     for _ in range(10):
         own.run(1)
         if not rival.kernel.resume(own.kernel.state.snapshot):
             return False
         steepness += [np.sum(trial.kernel.state.force**2) for trial in (rival, own)]
-    return steepness[0] < 2.5 * steepness[1]
+    return 2.5 * steepness[0] < steepness[1]
 
 
 def _moves_further(rival: _Trial, own: _Trial, handicap: float) -> bool:
@@ -103,9 +103,9 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool = True) -> Choice | No
     best.run(_BRIEF)
     if not (compare and fitter.smoother.noisy):
         return best.choice()
-    if fitter.can_straighten(optimum.mode):
-        rival = best.rival(fitter.fitted(optimum.mode, widths, straight=True))
-        if rival and _is_about_as_flat(rival, best):  # Its evaluations are cheaper.
+    if kernel.reference.steering.form.straight and best.tuner.angle < 0.5:
+        rival = best.rival(fitter.fitted(optimum.mode, widths, straight=False))
+        if rival and _is_flatter(rival, best):
             best = rival
             best.run(_BRIEF // 2)
     # A Gaussian at one mode is too narrow for a broad or two-humped posterior. So try the prior

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.binding import Bindable, Binding
-from pymc_pathspace.numerics.feedback import Feedback
+from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices, idle
-from pymc_pathspace.numerics.symbolic.loop import run
+from pymc_pathspace.numerics.symbolic.loop import Program, run
 
 #: The leading entries of a snapshot.
 ENERGY, LOG_DENSITY, LOG_LIKELIHOOD = range(3)
@@ -47,19 +47,18 @@ class Layout(NamedTuple):
 
 
 class Steering(NamedTuple):
-    """The gains of each stack, or None for its prior; and how theta turns the dials.
+    """The gains of each stack that has any; and how theta turns the dials.
 
     A dial reads ``radius tanh((theta - centre) / radius)``, so that far from where they were
     fitted the gains stop changing. The rows of `dials` are the centre, the radius, and the slope
     of the log Jacobian.
     """
 
+    form: Form
     gains: tuple[Array | None, ...]
     dials: Array
     #: The log Jacobian from eta to xi with the dials at zero.
     log_determinant: float = 0.0
-    #: Whether the one stack takes its straight form.
-    straight: bool = False
 
 
 class Reference(NamedTuple):
@@ -77,11 +76,6 @@ class Reference(NamedTuple):
 def _split(flat: NDArray[Any], shapes: Sequence[Shape]) -> list[Any]:
     ends = [0, *accumulate(map(math.prod, shapes))]
     return [flat[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
-
-
-@lru_cache(maxsize=64)
-def _inverse(feedback: Feedback) -> int:
-    return feedback.inverse.address
 
 
 class Target:
@@ -109,7 +103,9 @@ class Target:
         self.path_gradients = [np.zeros(shape) for shape in self._path_shapes]
         self.blocks = [[np.zeros(size) for size in stack.block_sizes] for stack in self.stacks]
         self.dials = np.zeros(len(layout.dials))
-        self.prior = Steering((None,) * len(self.stacks), np.outer([0, 1, 0], self.dials + 1))
+        self.prior = Steering(
+            Form.PRIOR, (None,) * len(self.stacks), np.outer([0, 1, 0], self.dials + 1)
+        )
 
     def theta_of(self, snapshot: NDArray[Any]) -> NDArray[Any]:
         """The parameters in a snapshot."""
@@ -152,7 +148,7 @@ class Target:
         if gradient:
             writes |= {("gradient", k): x for k, x in self.named(self.gradient).items()}
         for i, (stack, gains) in enumerate(zip(self.stacks, steering.gains, strict=True)):
-            programs = stack.feedback.variant(gains, steering.straight).addresses()
+            programs = stack.feedback.variant(steering.form).addresses()
             programs[1] = programs[1] if gradient or inputs else idle().address
             reads[i, "programs"] = programs
             reads[i, "segments"] = stack.feedback.segments(horizons[i] if horizons else None)
@@ -185,36 +181,26 @@ class Target:
         """An evaluation that takes the position's noise as the model's own, for a snapshot."""
         return self.bind(self.prior, snapshot=True)
 
-    def drift_terms(self, snapshot: Array) -> Array:
-        """`Feedback.drift_terms` for a snapshot of a target with one stack."""
-        ((feedback, *_),), (path,) = self.stacks, self.paths_of(snapshot)
-        self.theta[:], self.given[0][:] = self.theta_of(snapshot), path
+    def along(self, snapshot: Array, i: int, loop: Program, width: int, *extra: Array) -> Array:
+        """The rows that a loop writes from a stack's path, xi and blocks, and any extra buffers."""
+        self.theta[:] = self.theta_of(snapshot)
+        for given, path in zip(self.given, self.paths_of(snapshot), strict=True):
+            given[:] = path
         self.at_given()
-        terms = np.empty((len(path), 3))
-        buffers = [path, *self.noises_of(snapshot), *self.blocks[0], terms]
-        run(feedback.drift_terms.address, feedback.segments(), buffers)
-        return terms
+        path, xi = self.paths_of(snapshot)[i], self.noises_of(snapshot)[i]
+        result = np.empty((len(path), width))
+        run(loop.address, self.recursions[i].segments, [path, xi, *self.blocks[i], *extra, result])
+        return result
 
     def position_of(self, snapshot: Array, steering: Steering) -> Array:
         """The position at which these gains give the snapshot's path."""
         snapshot = snapshot.copy()  # It may be the one that an evaluation overwrites.
         theta, (centre, radius, _) = self.theta_of(snapshot), steering.dials
         dials = radius * np.tanh((theta[self.layout.dials] - centre) / radius)
-        parts = [theta]
-        for stack, gains, path, xi in zip(
-            self.stacks,
-            steering.gains,
-            self.paths_of(snapshot),
-            self.noises_of(snapshot),
-            strict=True,
-        ):
-            feedback, eta = stack.feedback, xi.copy()
-            if gains is not None and xi.size:
-                if steering.straight:
-                    intercept, slope, _ = self.drift_terms(snapshot).T
-                    xi = xi + (intercept + slope * np.roll(path[:, 0], 1))[:, None]
-                unread = [eta] * len(stack.block_sizes)
-                buffers = [path, xi, *unread, gains, eta, *[dials] * bool(feedback.dials), eta]
-                run(_inverse(feedback), feedback.segments(), buffers)
-            parts.append(eta.ravel())
-        return np.concatenate(parts)
+        noises = self.noises_of(snapshot)
+        for i, ((feedback, *_), gains) in enumerate(zip(self.stacks, steering.gains, strict=True)):
+            if gains is not None:
+                extra = [gains, self.given[i], *[dials] * bool(feedback.dials)]
+                loop, width = feedback.inverse(steering.form), feedback.recursion.noises
+                noises[i] = self.along(snapshot, i, loop, width, *extra)
+        return np.concatenate([theta, *(noise.ravel() for noise in noises)])

@@ -11,55 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Steering, Target
 
 #: Beyond these sizes, the covariance of the parameters is diagonal and the shear is left out.
 MAX_DENSE, _MAX_SHEAR = 1500, 50_000_000
-
-
-def _gains(target: Target, mode: Mode, straight: bool) -> dict[int, Array]:
-    gains = {i: own for i, own in enumerate(mode.steering.gains) if own is not None}
-    if straight:
-        gains[0] = gains[0] + target.drift_terms(mode.snapshot) * [1, 1, 0]
-    return gains
-
-
-def with_dials(
-    smoother: Smoother, mode: Mode, widths: Array, iterations: int = 1, straight: bool = False
-) -> Steering:
-    """The mode's gains, and their slopes in each dial, from fits `widths` away on either side."""
-    target = smoother.target
-    theta, dials = target.theta_of(mode.snapshot), target.layout.dials
-    columns = {i: [gains] for i, gains in _gains(target, mode, straight).items()}
-    centres, radii, slopes = theta[dials], 1e3 * widths[dials], np.zeros(len(dials))
-    for j, dial in enumerate(dials):
-        step = widths[dial] * (np.arange(len(theta)) == dial)
-        high, low = (
-            smoother.fit(theta + sign * step, mode.snapshot, iterations) for sign in (1, -1)
-        )
-        above, below = (
-            _gains(target, x, straight) for x in ((high, low) if high and low else (mode, mode))
-        )
-        for i, (gains, *_) in columns.items():
-            feedback = target.stacks[i].feedback
-            diagonal, gain = feedback.diagonal_columns, feedback.gain_columns
-            slope = above[i] - below[i]
-            slope[:, diagonal] = np.log(above[i][:, diagonal] / below[i][:, diagonal])
-            slope /= 2 * widths[dial]
-            columns[i].append(slope)
-            # Within the radius no gain changes sign, which would make the feedback unstable.
-            relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
-            radii[j] = 1 / max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / radii[j])
-            slopes[j] += slope[:, diagonal].sum()
-    joined = {
-        i: np.asarray(np.hstack(parts), order=target.stacks[i].feedback.order)
-        for i, parts in columns.items()
-    }
-    every = tuple(map(joined.get, range(len(target.stacks))))
-    settings = np.array([centres, radii, slopes])
-    return Steering(every, settings, mode.steering.log_determinant, straight)
 
 
 def antithetic(thetas: Sequence[Array], noises: Sequence[Array]) -> list[Array]:

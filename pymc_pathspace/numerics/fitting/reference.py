@@ -13,15 +13,13 @@ from pymc_pathspace.numerics.fitting.curvature import (
     Averaged,
     antithetic,
     expand,
-    with_dials,
 )
 from pymc_pathspace.numerics.fitting.low_rank import Correction, correction
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
+from pymc_pathspace.numerics.fitting.steering import curved_form, steer, straight_form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.target import Reference, Steering, Target
-
-_MAX_GROWTH = 1e5
 
 
 class Gaussian(NamedTuple):
@@ -125,24 +123,17 @@ class Fitter:
         better = (share for share in (1.0, 0.5, 0.2) if energy(share * step)[0] < before < np.inf)
         return np.nan_to_num(next(better, 0.0) * step)
 
-    def can_straighten(self, mode: Mode) -> bool:
-        """Whether the paths have a straight form, and one whose noise gives them back.
+    def fitted(
+        self, mode: Mode, widths: Array, draws: Array | None = None, straight: bool = True
+    ) -> Reference | None:
+        """The reference around a mode, with the spread of any draws of the parameters.
 
-        Its noise holds the path only to round-off, which unstable dynamics would magnify.
+        It is `straight` if it can be, because that form's potential is never very steep.
         """
         target = self.target
-        if len(target.stacks) != 1 or not target.stacks[0].feedback.can_straighten:
-            return False
-        growth = np.cumsum(np.log(np.abs(target.drift_terms(mode.snapshot)[:, 2]) + 1e-30))
-        return bool(np.max(growth - np.minimum.accumulate(growth)) < np.log(_MAX_GROWTH))
-
-    def fitted(
-        self, mode: Mode, widths: Array, draws: Array | None = None, straight: bool = False
-    ) -> Reference | None:
-        """The reference around a mode, with the spread of any draws of the parameters."""
-        target = self.target
         theta, secants = target.theta_of(mode.snapshot), np.minimum(widths, 0.5 * self.scale)
-        steering = with_dials(self.smoother, mode, secants, iterations=2, straight=straight)
+        form = (straight and straight_form(target, mode)) or curved_form(target, mode)
+        steering = steer(self.smoother, mode, form, secants, iterations=2)
         low_rank = self._correction(steering, theta)
         probes = int(np.clip(32 // max(len(theta), 1), 2, 8))
         thetas = (

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.curvature import (
     Averaged,
     Quadratic,
     antithetic,
     expand,
-    with_dials,
 )
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
+from pymc_pathspace.numerics.fitting.steering import curved_form, steer
 from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Recursion
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import reads, slots
@@ -53,11 +54,17 @@ class Search:
         self.noise = rng.standard_normal(self.target.size - self.target.parameters)
         self.nonlinear = not all(_is_linear(self.target.recursions[i]) for i in smoother.noisy)
 
+    def _form(self, mode: Mode) -> Form:
+        straight = any(stack.feedback.can_straighten for stack in self.target.stacks)
+        return Form.STRAIGHT if straight else curved_form(self.target, mode)
+
     def _estimate(self, mode: Mode | None, horizons: Horizons = None) -> Estimate | None:
         if mode is None:
             return None
         positions = antithetic([self.target.theta_of(mode.snapshot)], [self.noise])
-        energy, _ = Averaged(self.target, mode.steering, positions, horizons)()
+        form = self._form(mode)
+        steering = steer(self.smoother, mode, form) if form.straight else mode.steering
+        energy, _ = Averaged(self.target, steering, positions, horizons)()
         energy -= mode.steering.log_determinant + 0.5 * float(self.noise @ self.noise)
         return Estimate(mode, energy) if energy < np.inf else None
 
@@ -89,7 +96,7 @@ class Search:
         widths, damping = np.minimum(0.1 * self.scale, 0.1), 0.0
         for iteration in range(iterations):
             theta = target.theta_of(at.mode.snapshot)
-            steering = with_dials(self.smoother, at.mode, widths)
+            steering = steer(self.smoother, at.mode, self._form(at.mode), widths)
             energy = Averaged(target, steering, antithetic([theta], [self.noise]), horizons)
             quadratic = expand(energy, self.scale, widths, self.rng)
             if quadratic is None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.ensemble import newton_targets, smoothed_path
 from pymc_pathspace.numerics.fitting.riccati import Likelihood, Linearisation, linearise, riccati
 from pymc_pathspace.numerics.recursion import Array
@@ -51,7 +52,7 @@ class Smoother:
             for i in self.noisy
         }
         stacks = range(len(target.stacks))
-        working = target.prior._replace(gains=tuple(map(self._gains.get, stacks)))
+        working = target.prior._replace(form=Form.FIXED, gains=tuple(map(self._gains.get, stacks)))
         self._steered = target.bind(working, snapshot=True)
         #: The components on which the likelihood has been seen to depend.
         self._observed: dict[int, NDArray[np.bool_]] = {}
@@ -140,7 +141,7 @@ class Smoother:
         for i, own in self._gains.items():
             gains[i] = own.copy()
             log_determinant += np.log(own[:, self.target.stacks[i].feedback.diagonal_columns]).sum()
-        return Steering(tuple(gains), self.target.prior.dials, log_determinant)
+        return Steering(Form.FIXED, tuple(gains), self.target.prior.dials, log_determinant)
 
     def solved(self, position: Array) -> Array:
         """The snapshot for a position whose noise is the model's own. It may not be finite."""
