@@ -23,6 +23,8 @@ from benchmarks.runners import run_pathspace, sample, warm_step
 SCHEME_SIZES = (100, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
 SCHEME_BIAS = 0.05
 SCHEME_DRAWS = 10_000
+SIMULATIONS = 200
+"""Paths in one call, because handing a generator to numba costs as much as a short path."""
 
 
 def growth(options: Options) -> Rows:
@@ -74,7 +76,8 @@ def limit(options: Options) -> Rows:
     """One plain forward simulation of unknown_noise, and our costs as multiples of it."""
     for n in options.n or (1000, 16_000):
         case, path = PROBLEMS["unknown_noise"].case(n), np.ones(n + 1)
-        plain = _seconds_a_call(partial(_simulate, path, 20 / n, np.random.default_rng(0)))
+        batch = partial(_simulate, path, 20 / n, np.random.default_rng(0))
+        plain = _seconds_a_call(batch) / SIMULATIONS
         runs = list(run_pathspace(case, options.seeds))
         cost = 1 / np.median([score(case, run).rate for run in runs])
         yield {
@@ -142,5 +145,6 @@ def _seconds_a_call(function: Callable[[], object]) -> float:
 @numba.njit
 def _simulate(x: Array, h: float, rng: np.random.Generator) -> None:
     scale = 0.76 * np.sqrt(h)
-    for k in range(x.size - 1):
-        x[k + 1] = x[k] + h * 1.5 * x[k] * (1 - x[k] ** 2) + scale * rng.standard_normal()
+    for _ in range(SIMULATIONS):
+        for k in range(x.size - 1):
+            x[k + 1] = x[k] + h * 1.5 * x[k] * (1 - x[k] ** 2) + scale * rng.standard_normal()

@@ -92,5 +92,5 @@ def _cpu_seconds() -> float:
 
 
 if __name__ == "__main__":
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
     print(json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2]))))

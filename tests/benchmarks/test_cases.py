@@ -5,8 +5,9 @@ import pandas as pd
 import pytensor
 import pytest
 from numpy.testing import assert_allclose
+from pymc.model.transform.conditioning import remove_value_transforms
 
-from benchmarks import applied, odes
+from benchmarks import applied, odes, untuned
 from benchmarks.__main__ import parse_arguments
 from benchmarks.problems import PROBLEMS
 
@@ -42,6 +43,26 @@ def test_the_tbill_bridges_have_the_density_of_euler_maruyama():
         jacobian = point.pop("z").size * point["s_log__"]
         expected, _ = evaluate(centred, point | {"states": x[1:].reshape(-1, 3)[:, :-1]})
         differences.append(logp - expected - jacobian)
+    assert differences[0] == pytest.approx(differences[1], abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["integrals", "coupled", "groups"])
+def test_an_untuned_model_has_the_density_of_its_centred_peer(name):
+    rng = np.random.default_rng(0)
+    case = untuned.UNTUNED[name](rng, 20 if name == "groups" else 400)
+    paths = ["panel"] if name == "groups" else list(case.paths)
+    ours, peer = remove_value_transforms(case.model(), paths), case.peers["centred"]()
+    functions = [model.compile_logp(mode="FAST_COMPILE") for model in (ours, peer)]
+    differences = []
+    for _ in range(2):
+        point = {k: rng.uniform(0.9, 1.1, v.shape) for k, v in peer.initial_point().items()}
+        same = {}
+        for key, value in point.items():
+            if key.endswith("states"):
+                key = key[0] if key[0] in paths else "panel"
+                value = np.insert(value, 0, untuned.START, axis=0).T
+            same[key] = value
+        differences.append(functions[0](same) - functions[1](point))
     assert differences[0] == pytest.approx(differences[1], abs=1e-6)
 
 
