@@ -48,8 +48,10 @@ def main(quick: bool = False):
         "random walk": RandomWalk,
         "pCN": lambda: ps.PCN(reference="prior", step_size=ANGLE, iterations=1),
     }
-    first, levels, seeds, draws = (128, 3, 1, 1000) if quick else (8, 8, 2, 5000)
+    first, levels, seeds, draws = (128, 3, 1, 1000) if quick else (8, 7, 2, 5000)
     options = {"draws": draws, "tune": 1000, "chains": 2, "random_seed": 1, "progressbar": False}
+    # From the default start, a flat path, the random walk would do even worse than it should.
+    options["initvals"] = {"x": "prior"}
     grid = ps.Grid(0, 1, first)
     comparison = ps.compare_samplers(build, grid, samplers, levels, seeds=seeds, **options)
     print(comparison.summary()[["acceptance", "ess_per_evaluation"]])
