@@ -1,0 +1,1 @@
+"""Simulation-based calibration of every family of process under every step."""
