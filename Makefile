@@ -11,10 +11,16 @@ PYTHON ?= $(shell for p in python3.13 python3.12 python3 "$$(pyenv root 2>/dev/n
 export OMP_NUM_THREADS ?= 1
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: test demo lint bench install
+.PHONY: test manual calibrate demo lint docs wheel bench install
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+manual: $(READY)
+	$(BIN)/python -m pytest -n 2 -m manual tests/manual $(ARGS)
+
+calibrate: $(READY)
+	$(BIN)/python -m calibration $(ARGS)
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -24,6 +30,12 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
+
+wheel: $(READY)
+	$(BIN)/python -m pytest -m wheel tests/manual/test_wheel.py
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
