@@ -35,6 +35,12 @@ def assert_moments(draws, mean, sd):
     np.testing.assert_array_less(np.abs(errors(draws, mean, sd)), LIMIT)
 
 
+def weighted_moments(points, weights):
+    """The mean and sd of a law given by quadrature."""
+    mean = np.average(points, weights=weights)
+    return mean, np.sqrt(np.average((points - mean) ** 2, weights=weights))
+
+
 def gaussian_posterior(mean, covariance, design, y, noise):
     """The mean and sds of N(mean, covariance) given y = design @ x + N(0, noise^2)."""
     innovation = design @ covariance @ design.T + noise**2 * np.eye(len(y))

@@ -17,7 +17,7 @@ from pymc_pathspace.numerics.fitting.search import Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
 from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, State
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.scouting import scout
+from pymc_pathspace.numerics.scouting import Kind, scout
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.tuning import (
     QUARTER_TURN,
@@ -63,6 +63,7 @@ class Progress:
     tuner: AngleTuner
     length: float
     scale: Array
+    kind: Kind = "prior"
     #: A snapshot at a mode of the paths, if the reference is fitted around one.
     mode: Array | None = None
     #: The number of modes with appreciable mass that the search met.
@@ -151,8 +152,9 @@ class Chain:
         if not self.method.fitted:
             reference = fitter.prior(choice.snapshot, optimum.quadratic.sds())
         self._begin(self._kernel(reference, choice.snapshot))
-        if self.method.fitted and choice.fitted:
-            self.progress.mode = optimum.mode.snapshot
+        if self.method.fitted:
+            self.progress.kind = choice.kind
+            self.progress.mode = optimum.mode.snapshot if choice.kind == "fitted" else None
         self.progress.tuner.angle = choice.angle
         if not (self.method.fitted and self.method.trajectories):
             self._pilot(2 * _PILOT)
@@ -256,19 +258,27 @@ class Chain:
 
     def _refit(self, draws: Array) -> None:
         progress, target = self.progress, self.target
-        if not (target.parameters or target.fixed):
-            return
         if not target.layout.differentiable:
-            reference: Reference | None = without_gradient(
-                target, self.prior, progress.reference, draws
+            if target.parameters:
+                self._adopt(without_gradient(target, self.prior, progress.reference, draws))
+            return
+        fitter, widths = self._fitter(progress.scale), progress.reference.frame.scale
+        # A trial can miss the rare steep places that then make the step collapse.
+        collapsed = progress.kind == "fitted" and self.method.trajectories and self.angle < 0.04
+        if collapsed and self._adopt(fitter.brownian(self.snapshot, widths, draws)):
+            progress.kind, progress.mode, progress.tuner.angle = "brownian", None, 0.1
+        elif not (target.parameters or target.fixed):
+            return
+        elif progress.mode is None:
+            broad = fitter.brownian if progress.kind == "brownian" else fitter.prior
+            self._adopt(broad(self.snapshot, widths, draws))
+        elif mode := fitter.smoother.fit(draws.mean(axis=0), progress.mode):
+            progress.mode = mode.snapshot
+            self._adopt(
+                fitter.fitted(mode, widths, draws, progress.reference.steering.form.straight)
             )
-        else:
-            fitter, widths = self._fitter(progress.scale), progress.reference.frame.scale
-            if progress.mode is None:
-                reference = fitter.prior(self.snapshot, widths, draws)
-            else:
-                mode = fitter.smoother.fit(draws.mean(axis=0), progress.mode)
-                straight = progress.reference.steering.form.straight
-                reference = mode and fitter.fitted(mode, widths, draws, straight)
-                progress.mode = mode.snapshot if mode else progress.mode
-        self._use(self._kernel(reference, self.snapshot) or self.kernel)
+
+    def _adopt(self, reference: Reference | None) -> bool:
+        kernel = self._kernel(reference, self.snapshot)
+        self._use(kernel or self.kernel)
+        return kernel is not None

@@ -132,6 +132,12 @@ class Feedback:
         """Whether there is a nonlinear drift for the straight forms to replace."""
         return bool(self._drifts)
 
+    @cached_property
+    def straightened_rows(self) -> Indices:
+        """The rows in which they replace it."""
+        kinds = [kind for kind, step in enumerate(self.recursion.steps) if step in self._drifts]
+        return np.flatnonzero(np.isin(self.recursion.kinds, kinds))
+
     def _levels(self, step: Step, form: Form) -> Values:
         """For each source of noise, the unit in which its pull is written."""
         m = self.recursion.noises

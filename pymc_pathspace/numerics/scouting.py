@@ -6,7 +6,7 @@ that a trial can take, to show that a reference is too narrow.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from pymc_pathspace.numerics.tuning import SHORTEST, AngleTuner, correlations, w
 
 _ACCEPTANCE, _BRIEF, _LONG = 0.8, 20, 50
 
+#: How a reference is made: the method of `Fitter` of that name.
+type Kind = Literal["fitted", "brownian", "prior"]
+
 
 class Choice(NamedTuple):
     """A reference, a snapshot that is typical of the posterior, and an angle that suits HMC."""
@@ -26,7 +29,7 @@ class Choice(NamedTuple):
     reference: Reference
     snapshot: Array
     angle: float
-    fitted: bool = True
+    kind: Kind
 
 
 class _Trial:
@@ -54,8 +57,8 @@ class _Trial:
             return None
         return _Trial(kernel, self.rng, min(self.tuner.angle, 0.5))
 
-    def choice(self, fitted: bool = True) -> Choice:
-        return Choice(self.kernel.reference, self.kernel.state.snapshot, self.tuner.angle, fitted)
+    def choice(self, kind: Kind = "fitted") -> Choice:
+        return Choice(self.kernel.reference, self.kernel.state.snapshot, self.tuner.angle, kind)
 
 
 def _move_to_a_draw(kernel: Kernel, rng: np.random.Generator) -> bool:
@@ -78,7 +81,7 @@ def _is_flatter(rival: _Trial, own: _Trial) -> bool:
         if not rival.kernel.resume(own.kernel.state.snapshot):
             return False
         steepness += [np.sum(trial.kernel.state.force**2) for trial in (rival, own)]
-    return 2.5 * steepness[0] < steepness[1]
+    return 5 * steepness[0] < steepness[1]
 
 
 def _moves_further(rival: _Trial, own: _Trial, handicap: float) -> bool:
@@ -103,19 +106,24 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool = True) -> Choice | No
     best.run(_BRIEF)
     if not (compare and fitter.smoother.noisy):
         return best.choice()
-    if kernel.reference.steering.form.straight and best.tuner.angle < 0.5:
+    straight = kernel.reference.steering.form.straight
+    information = -kernel.reference.steering.log_determinant
+    if straight and (best.tuner.angle < 0.5 or information < 2):
         rival = best.rival(fitter.fitted(optimum.mode, widths, straight=False))
         if rival and _is_flatter(rival, best):
             best = rival
-            best.run(_BRIEF // 2)
-    # A Gaussian at one mode is too narrow for a broad or two-humped posterior. So try the prior
-    # if the fit adds little to it, or a fair amount while showing signs of trouble.
-    information = -kernel.reference.steering.log_determinant
-    troubled = best.tuner.angle < 0.4 or any(kernel.reference.frame.stretches > 1)
-    if information < (60 if troubled else 12):
-        rival = best.rival(fitter.prior(best.kernel.state.snapshot, widths))
-        # The prior's evaluations are cheaper and its tails safer, but it has no dials.
-        handicap = 1.3 if len(widths) else 0.45 * min(1, best.tuner.angle / 0.3)
-        if rival and _moves_further(rival, best, handicap):
-            return rival.choice(fitted=False)
-    return best.choice()
+            best.run(_BRIEF)
+    # A Gaussian at one mode is too narrow for a broad or two-humped posterior. So try a broad one
+    # if the fit adds little to the prior, or shows signs of trouble.
+    troubled = best.tuner.angle < 0.4 or any(best.kernel.reference.frame.stretches > 1)
+    if straight and troubled:
+        kind: Kind = "brownian"
+        other = fitter.brownian
+    elif not straight and information < (60 if troubled else 12):
+        kind, other = "prior", fitter.prior
+    else:
+        return best.choice()
+    rival = best.rival(other(best.kernel.state.snapshot, widths))
+    # A broad reference has safer tails. The prior is cheaper too, but has no dials.
+    handicap = (1.3 if len(widths) else 0.45) * min(1, best.tuner.angle / 0.3)
+    return rival.choice(kind) if rival and _moves_further(rival, best, handicap) else best.choice()

@@ -12,7 +12,7 @@ from scipy import stats
 import pymc_pathspace as ps
 from benchmarks.measure import moment_error
 from benchmarks.problems import PROBLEMS
-from tests.moments import LIMIT, assert_moments, run
+from tests.moments import LIMIT, assert_moments, run, weighted_moments
 
 STEPS = [ps.PCN, ps.SPDELangevin, ps.PathHMC]
 
@@ -98,9 +98,7 @@ def vasicek_by_quadrature(rates):
     decay, sd = np.exp(-k / 4), s * np.sqrt(-np.expm1(-k / 2) / (2 * k))
     for before, after in pairwise(rates):
         log_density -= 0.5 * ((after - mu - decay * (before - mu)) / sd) ** 2 + np.log(sd)
-    weights = np.exp(log_density - log_density.max())
-    mean = np.average(s, weights=weights)
-    return mean, np.sqrt(np.average((s - mean) ** 2, weights=weights))
+    return weighted_moments(s, np.exp(log_density - log_density.max()))
 
 
 def test_exact_observations_of_interest_rates_match_quadrature():

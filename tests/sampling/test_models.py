@@ -8,7 +8,7 @@ from pytensor.compile.ops import wrap_py
 from scipy import stats
 
 import pymc_pathspace as ps
-from tests.moments import assert_moments, gaussian_posterior, run
+from tests.moments import assert_moments, gaussian_posterior, run, weighted_moments
 
 GRID = ps.Grid(0, 1, 32)
 BROWNIAN = np.minimum.outer(GRID.times, GRID.times)
@@ -181,6 +181,22 @@ def test_a_pymc_gaussian_process_with_an_unknown_amplitude(approximation):
     weights = stats.norm.pdf(np.log(etas), 0, 0.5) * [
         stats.multivariate_normal.pdf(y, cov=eta**2 * unit + 0.09 * np.eye(25)) for eta in etas
     ]
-    mean = np.average(etas, weights=weights)
-    sd = np.average((etas - mean) ** 2, weights=weights) ** 0.5
-    assert_moments(run(model).posterior["eta"], mean, sd)
+    assert_moments(run(model).posterior["eta"], *weighted_moments(etas, weights))
+
+
+@pytest.mark.parametrize("process", ["linear", "nonlinear"])
+def test_an_unknown_noise_level_mixes_when_the_data_are_precise(process):
+    grid, rng = ps.Grid(0, 10, 1000), np.random.default_rng(0)
+    changes = 0.7 * 0.2**0.5 * rng.normal(size=50)
+    with pm.Model() as model:
+        s = pm.LogNormal("s", 0, 0.5)
+        # The drift is too weak to matter, but makes the recursion nonlinear.
+        weak = ps.Diffusion(lambda x, t: -1e-6 * x**3, s, start=0, scheme="euler")
+        x = (ps.BrownianMotion(s) if process == "linear" else weak).prior("x", grid)
+        pm.Normal("y", x[20::20], 1e-3, observed=changes.cumsum())
+    sigmas = np.exp(np.linspace(-1.5, 1, 500))
+    weights = stats.norm.pdf(np.log(sigmas), 0, 0.5)
+    weights *= stats.norm.pdf(changes, 0, sigmas[:, None] * 0.2**0.5).prod(axis=1)
+    idata = run(model)
+    assert_moments(idata.posterior["s"], *weighted_moments(sigmas, weights))
+    assert idata.sample_stats["n_steps"].mean() < 10

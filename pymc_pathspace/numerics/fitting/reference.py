@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -133,7 +134,7 @@ class Fitter:
         target = self.target
         theta, secants = target.theta_of(mode.snapshot), np.minimum(widths, 0.5 * self.scale)
         form = (straight and straight_form(target, mode)) or curved_form(target, mode)
-        steering = steer(self.smoother, mode, form, secants, iterations=2)
+        steering = steer(target, mode, form, partial(self.smoother.fit, iterations=2), secants)
         low_rank = self._correction(steering, theta)
         probes = int(np.clip(32 // max(len(theta), 1), 2, 8))
         thetas = (
@@ -158,13 +159,31 @@ class Fitter:
         return None
 
     def prior(self, snapshot: Array, widths: Array, draws: Array | None = None) -> Reference | None:
-        """The prior on the paths. The parameters get their spread at the snapshot's noise."""
+        """The prior on the paths."""
+        return self._around_draw(self.target.prior, snapshot, widths, draws)
+
+    def brownian(
+        self, snapshot: Array, widths: Array, draws: Array | None = None
+    ) -> Reference | None:
+        """Brownian motion given the data, if the paths have a drift that it can replace."""
+        target, fit = self.target, self.smoother.driftless
+        mode = fit(target.theta_of(snapshot) if draws is None else draws.mean(axis=0), snapshot)
+        form = mode and straight_form(target, mode)
+        if not (mode and form):
+            return None
+        steering = steer(target, mode, form, fit, np.minimum(0.2, 0.5 * self.scale))
+        return self._around_draw(steering, snapshot, widths, draws)
+
+    def _around_draw(
+        self, steering: Steering, snapshot: Array, widths: Array, draws: Array | None
+    ) -> Reference | None:
+        """A reference too broad to probe with. The parameters' spread is that at a snapshot."""
         target = self.target
-        energy = Averaged(target, target.prior, [target.position_of(snapshot, target.prior)])
+        energy = Averaged(target, steering, [target.position_of(snapshot, steering)])
         quadratic = expand(energy, self.scale, widths, self.rng, solve=None)
         if quadratic is None:
             return None
         theta, root = target.theta_of(snapshot), quadratic.root()
         if draws is not None:
             theta, root = draws.mean(axis=0), _rescaled(root, draws, power=1.0, least=1.0)
-        return Reference(target.prior, Frame.of(_centre(target, theta), root))
+        return Reference(steering, Frame.of(_centre(target, theta), root))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class Search:
             return None
         positions = antithetic([self.target.theta_of(mode.snapshot)], [self.noise])
         form = self._form(mode)
-        steering = steer(self.smoother, mode, form) if form.straight else mode.steering
+        steering = steer(self.target, mode, form) if form.straight else mode.steering
         energy, _ = Averaged(self.target, steering, positions, horizons)()
         energy -= mode.steering.log_determinant + 0.5 * float(self.noise @ self.noise)
         return Estimate(mode, energy) if energy < np.inf else None
@@ -93,10 +94,11 @@ class Search:
     ) -> Optimum | None:
         """Newton's method on the parameters, with Levenberg's damping."""
         target, visited = self.target, []
+        nearby = partial(self.smoother.fit, iterations=1)
         widths, damping = np.minimum(0.1 * self.scale, 0.1), 0.0
         for iteration in range(iterations):
             theta = target.theta_of(at.mode.snapshot)
-            steering = steer(self.smoother, at.mode, self._form(at.mode), widths)
+            steering = steer(target, at.mode, self._form(at.mode), nearby, widths)
             energy = Averaged(target, steering, antithetic([theta], [self.noise]), horizons)
             quadratic = expand(energy, self.scale, widths, self.rng)
             if quadratic is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,15 @@ def _probe_sizes(states: Array) -> Array:
     """Equal for all nodes where possible, and never enough to make a positive state negative."""
     size = 1e-6 * (np.abs(states).max() or 1.0)
     return np.minimum(size, 1e-4 * states) if states.min() > 0 else np.full(len(states), size)
+
+
+def _remove_drift(linear: Linearisation, path: Array, xi: Array, rows: Any) -> Array:
+    """Make some steps of a scalar path Brownian. Returns the a and K that cancel their drift."""
+    before, (slope, level) = path[rows - 1, 0], linear.jacobian[rows, 0].T
+    brownian = before + level * xi[rows, 0]
+    drift, gain = (linear.result[rows, 0] - brownian) / level, (1 - slope) / level
+    linear.result[rows, 0], linear.jacobian[rows, 0, 0] = brownian, 1.0
+    return np.column_stack([-drift - gain * before, gain])
 
 
 class Smoother:
@@ -92,7 +101,7 @@ class Smoother:
             target.at_given()  # The probes also moved the blocks of any path that another drives.
         return found
 
-    def _sweep(self, snapshot: Array) -> float:
+    def _sweep(self, snapshot: Array, drift: bool = True) -> float:
         """Fill the gains around a snapshot's paths. Returns the promised fall, or NaN."""
         target = self.target
         paths, noises = target.paths_of(snapshot), target.noises_of(snapshot)
@@ -101,11 +110,29 @@ class Smoother:
             return np.nan
         fall = 0.0
         for i in self.noisy:
-            recursion, linear = target.recursions[i], self._linear[i]
+            recursion, linear, gains = target.recursions[i], self._linear[i], self._gains[i]
             buffers = [paths[i], noises[i], *target.blocks[i], *linear]
             run(linearise(recursion).address, recursion.segments, buffers)
-            fall += riccati(paths[i], noises[i], linear, data[i], self._gains[i], self._changes[i])
+            rows = [] if drift else target.stacks[i].feedback.straightened_rows
+            cancelling = _remove_drift(linear, paths[i], noises[i], rows) if len(rows) else None
+            fall += riccati(paths[i], noises[i], linear, data[i], gains, self._changes[i])
+            if cancelling is not None:
+                gains[rows, :2] += cancelling
         return fall
+
+    def driftless(self, theta: Array, near: Array) -> Mode | None:
+        """The gains of Brownian motion given the data, for use in a straight form.
+
+        They need no mode, and so suit a path that may cross between wells at any time. The
+        snapshot only says where to expand the likelihood.
+        """
+        near = near.copy()
+        self.target.theta[:] = self.target.theta_of(near)[:] = theta
+        if not np.isfinite(self._sweep(near, drift=False)):
+            return None
+        for i, change in self._changes.items():
+            self._gains[i][:, : change.shape[1]] += change
+        return Mode(near, self._steering())
 
     def _line_search(self, energy: float) -> float:
         """Run with the changed gains, backing off until the energy is lower. Returns the share."""

@@ -1,9 +1,11 @@
 """Turn the smoother's gains into those that a sampler runs: in a suitable form, with dials."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pymc_pathspace.numerics.feedback import Form
-from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
+from pymc_pathspace.numerics.fitting.smoother import Mode
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Steering, Target
 
@@ -49,23 +51,26 @@ def _converted(target: Target, mode: Mode, form: Form) -> dict[int, Array]:
 
 
 def steer(
-    smoother: Smoother, mode: Mode, form: Form, widths: Array | None = None, iterations: int = 1
+    target: Target,
+    mode: Mode,
+    form: Form,
+    fit: Callable[[Array, Array], Mode | None] | None = None,
+    widths: Array | None = None,
 ) -> Steering:
     """A mode's gains in a form, with their slopes in each dial from fits `widths` to either side.
 
-    Without widths, the slopes are zero.
+    `fit` takes parameters and a snapshot. Without it, the slopes are zero.
     """
-    target = smoother.target
     theta, dials = target.theta_of(mode.snapshot), target.layout.dials
     own = _converted(target, mode, form)
     columns = {i: [gains] for i, gains in own.items()}
     centres, radii, slopes = theta[dials], np.ones(len(dials)), np.zeros(len(dials))
     for j, dial in enumerate(dials):
         above, below, width = own, own, 1.0
-        if widths is not None:
+        if fit and widths is not None:
             width, unit = widths[dial], np.arange(len(theta)) == dial
-            high = smoother.fit(theta + width * unit, mode.snapshot, iterations)
-            low = smoother.fit(theta - width * unit, mode.snapshot, iterations)
+            high = fit(theta + width * unit, mode.snapshot)
+            low = fit(theta - width * unit, mode.snapshot)
             if high and low:
                 above, below = _converted(target, high, form), _converted(target, low, form)
         radii[j] = 1e3 * width
