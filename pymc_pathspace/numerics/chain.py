@@ -24,6 +24,7 @@ from pymc_pathspace.numerics.tuning import (
     SHORTEST,
     AngleTuner,
     correlations,
+    longest,
     next_iterations,
     next_length,
     watched,
@@ -231,7 +232,7 @@ class Chain:
         acceptance, evaluations, *_ = np.mean(progress.outcomes, axis=0)
         before = progress.length, progress.iterations
         if self.method.trajectories and not last:
-            progress.length = next_length(*before, first, acceptance)
+            progress.length = min(next_length(*before, first, acceptance), longest(self.angle))
         if self.method.iterations is None and progress.length <= before[0]:
             cost = evaluations / progress.iterations
             progress.iterations = self._iterations(max(first, second), acceptance, cost, last)

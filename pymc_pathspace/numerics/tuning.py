@@ -80,12 +80,20 @@ def next_length(length: float, iterations: int, correlation: float, acceptance: 
 
     Longer ones overshoot: they raise the bulk ESS and lower the tail ESS.
     """
-    if correlation < 0.3:
+    if correlation < 0.25:
         return max(SHORTEST, 0.7 * length) if correlation < -0.2 else length
     cosine = 1 - (1 - correlation ** (1 / iterations)) / max(acceptance, 0.3)
-    if cosine < 0.2:
+    if cosine < 0.1:
         return length
-    return min(length * min(1.7 / math.acos(min(cosine, 0.99)), 2.0), 8.0)
+    return length * min(1.9 / math.acos(min(cosine, 0.99)), 2.0)
+
+
+def longest(angle: float) -> float:
+    """The longest trajectory to try. If long steps are accepted, no direction is much too wide.
+
+    Without this limit a chance correlation can lead to a full turn, which correlates draws more.
+    """
+    return min(max(SHORTEST, 1.6 / angle), 8.0)
 
 
 def next_iterations(iterations: int, correlation: float, final: bool) -> int:
@@ -93,7 +101,7 @@ def next_iterations(iterations: int, correlation: float, final: bool) -> int:
 
     During tuning, draws are left correlated enough for the correlation to be measured.
     """
-    goal, tolerated = (0.2, 0.33) if final else (0.4, 0.55)
+    goal, tolerated = (0.2, 0.36) if final else (0.45, 0.7)
     if correlation > tolerated:
         iterations = math.ceil(iterations * math.log(goal) / math.log(min(correlation, 0.9)) - 0.3)
     elif correlation < 0.05:
