@@ -1,6 +1,6 @@
 """Every Python block of the README and the manual, from top to bottom of each page."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pymc as pm
@@ -30,6 +30,13 @@ def some_data():
     return MODULES | {"t_obs": np.array([0.1, 0.2, 0.3]), "y": np.array([0.9, 1.2, 0.8])}
 
 
+def an_open_model():
+    with pm.Model() as model:
+        sigma = pm.LogNormal("sigma", 0, 0.5)
+        x = ps.BrownianMotion(sigma).prior("x", ps.Grid(0, 1, 64))
+    return MODULES | {"x": x, "sigma": sigma, "open_model": model}
+
+
 def a_model_to_study():
     def build(grid):
         with pm.Model() as model:
@@ -44,7 +51,7 @@ def a_model_to_study():
 GIVEN = {
     "diagnostics": a_result,
     "refinement": some_data,
-    "spde": MODULES.copy,
+    "spde": an_open_model,
     "studies": a_model_to_study,
 }
 
@@ -54,8 +61,11 @@ def local_client(address):
     """Stands in for the reader's cluster, whatever address the page shows."""
     from distributed import Client, LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, processes=False, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -65,7 +75,8 @@ def local_client(address):
 def test_page_runs(page, monkeypatch):
     monkeypatch.setattr("dask.distributed.Client", local_client)
     namespace = GIVEN.get(page.stem, dict)() | {"__name__": "__main__"}
-    exec(compile(script(page), page, "exec"), namespace)
+    with namespace.pop("open_model", nullcontext()):
+        exec(compile(script(page), page, "exec"), namespace)
 
 
 def test_blocks_keep_their_lines_and_other_languages_are_left_out(tmp_path):
