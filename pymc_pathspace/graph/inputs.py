@@ -176,6 +176,8 @@ class Inputs:
     def width(self) -> Value:
         """The width of the cell."""
         changes = np.append(True, self.widths[1:] != self.widths[:-1])
+        if 4 * changes.sum() > self.rows:  # Too irregular to reuse anything: vectorise instead.
+            return self.per_row(self.widths).item()
         return self.indexed(self.widths[changes], np.cumsum(changes) - 1).item()
 
     def times(self, fraction: float) -> Array:

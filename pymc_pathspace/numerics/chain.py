@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,8 +35,10 @@ from pymc_pathspace.numerics.tuning import (
 _WINDOWS = (0.2, 0.45, 0.75)
 _WINDOWS_WITHOUT_GRADIENT = (0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.5, 0.8)
 _PILOT = 24
-#: Limits for one stored draw. Work is evaluations times the numbers in each.
-_MAX_EVALUATIONS, _MAX_WORK, _WORK_OF_A_DRAW = 400, 4e7, 8000
+#: Limits for one stored draw. Work is evaluations times the size of the position.
+_MAX_EVALUATIONS, _MAX_WORK = 400, 4e7
+#: About what storing a draw costs, in the units of `Target.work`.
+_OPERATIONS_OF_A_DRAW = 70_000
 #: Modes with less than this share of the largest one's mass are ignored.
 _NEGLIGIBLE = 0.01
 
@@ -254,7 +257,7 @@ class Chain:
             count *= 2  # Single steps stick now and then for longer than tuning shows.
         if last and self.target.stacks and self.target.layout.differentiable:
             # On a short path, transitions cost less than storing a draw does.
-            count = max(count, min(3, round(_WORK_OF_A_DRAW / (cost * len(self.snapshot)))))
+            count = max(count, min(3, math.ceil(_OPERATIONS_OF_A_DRAW / (cost * self.target.work))))
         return max(1, int(min(count, most)))
 
     def _refit(self, draws: Array) -> None:

@@ -25,6 +25,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     reads,
     slots,
     substitute,
+    total,
 )
 from pymc_pathspace.numerics.symbolic.loop import Access, Body, Buffer, Loop, Program, compile_loop
 
@@ -35,6 +36,8 @@ type Indices = NDArray[np.int64]
 STATE, NOISE, FIRST_BLOCK = 0, 1, 2
 #: Stands for the state after the step, in `Step.coordinates`.
 NEXT = -1
+#: Up to this many states, the adjoint is faster if it forms the Jacobian of a step.
+_MAX_EXPLICIT = 3
 
 
 class Block(NamedTuple):
@@ -181,10 +184,14 @@ class Recursion:
             results = [*step.state, step.log_weight]
             used = [slot for slot in slots(results) if slot.buffer in targets]
             gradient = pullback(results, weights, own + [read(*slot) for slot in used])
-            if self.states == 1:  # The same value, but the next row waits for one operation only.
-                slope, weight_slope = jacobian(results, own[:1])[:, 0]
-                known = slope * read(d_path, 0) + weight_slope * read(d_weight, 0)
-                gradient[0] = known + slope * read(carried, 0)
+            if self.states <= _MAX_EXPLICIT:
+                # The same values, by the Jacobian, which need not wait for the next row.
+                late, known = (
+                    reads(carried, self.states),
+                    [*reads(d_path, self.states), weights[-1]],
+                )
+                for i, column in enumerate(jacobian(results, own[: self.states]).T):
+                    gradient[i] = total([*(column * known), *(column[:-1] * late)])
             sums = [slot._replace(buffer=targets[slot.buffer]) for slot in used]
             return (
                 assign(carried, gradient[: self.states])

@@ -19,6 +19,7 @@ from pymc_pathspace.numerics.binding import Bindable, Binding
 from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices, idle
+from pymc_pathspace.numerics.symbolic.expression import ordered
 from pymc_pathspace.numerics.symbolic.loop import Program, run
 
 #: The leading entries of a snapshot.
@@ -103,6 +104,7 @@ class Target:
         self.path_gradients = [np.zeros(shape) for shape in self._path_shapes]
         self.blocks = [[np.zeros(size) for size in stack.block_sizes] for stack in self.stacks]
         self.dials = np.zeros(len(layout.dials))
+        self._prior_bindings: dict[Any, Binding] = {}
         self.prior = Steering(
             Form.PRIOR, (None,) * len(self.stacks), np.outer([0, 1, 0], self.dials + 1)
         )
@@ -139,6 +141,9 @@ class Target:
         recursions' `inputs` (`blocks`, `dials` and `path_gradients`). From its row in `horizons`
         on, a stack's path is not solved for but copied from `given`.
         """
+        key = gradient, snapshot, inputs, horizons and tuple(horizons)
+        if steering is self.prior and key in self._prior_bindings:
+            return self._prior_bindings[key]
         shapes = [stack.noise_shape for stack in self.stacks]
         reads: dict[Any, Any] = {("value", k): x for k, x in self.named(self.theta).items()}
         reads |= {("value", name): x for name, x in self.fixed.items()}
@@ -163,7 +168,16 @@ class Target:
             if inputs:
                 writes[i, "path gradient"] = self.path_gradients[i]
                 writes |= {(i, "block", b): x for b, x in enumerate(self.blocks[i])}
-        return self.function.bind(reads, writes)
+        binding = self.function.bind(reads, writes)
+        if steering is self.prior:
+            self._prior_bindings[key] = binding
+        return binding
+
+    @cached_property
+    def work(self) -> int:
+        """The operations in one pass along the paths: a measure of cost that needs no clock."""
+        sizes = (max(len(ordered(step.values())) for step in r.steps) for r in self.recursions)
+        return sum(r.rows * size for r, size in zip(self.recursions, sizes, strict=True))
 
     def energy(self, binding: Binding) -> float:
         """Evaluate at `position`. A failure, or an energy that is not finite, gives infinity."""

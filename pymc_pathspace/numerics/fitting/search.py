@@ -90,9 +90,16 @@ class Search:
         return min(filter(None, (followed, own)), key=lambda x: x.snapshot[ENERGY], default=None)
 
     def _climb(
-        self, at: Estimate, horizons: Horizons = None, iterations: int = 60
+        self,
+        at: Estimate,
+        horizons: Horizons = None,
+        iterations: int = 60,
+        known: Sequence[Optimum] = (),
     ) -> Optimum | None:
-        """Newton's method on the parameters, with Levenberg's damping."""
+        """Newton's method on the parameters, with Levenberg's damping.
+
+        It gives up on reaching a `known` optimum, or once it can hardly rival the best of them.
+        """
         target, visited = self.target, []
         nearby = partial(self.smoother.fit, iterations=1)
         widths, damping = np.minimum(0.1 * self.scale, 0.1), 0.0
@@ -106,9 +113,11 @@ class Search:
             volume = np.log(self.scale).sum() - 0.5 * np.log(quadratic.precisions).sum()
             visited.append(Optimum(at.mode, quadratic, volume - at.energy))
             widths = np.minimum(quadratic.sds(), 0.1 * self.scale)
-            if -quadratic.newton_step(0.0) @ quadratic.gradient < (
-                0.5 if self.noise.size else 0.01
-            ):
+            promised = -quadratic.newton_step(0.0) @ quadratic.gradient
+            hope = visited[-1].log_mass + 3 * promised + 30
+            if any(hope < other.log_mass or self._gap(visited[-1], other) < 1 for other in known):
+                return None
+            if promised < (0.5 if self.noise.size or horizons else 0.01):
                 break
             # Steps start at two prior sds, and may grow: the data can lie far outside the prior.
             reach = 2 * 1.5 ** max(0, iteration - 4)
@@ -187,24 +196,25 @@ class Search:
         quiet = np.zeros(self.target.size - self.target.parameters)
         starts = (self.smoother.solved(np.concatenate([theta, quiet])) for theta in thetas)
         if self.smoother.noisy:
-            found = [self._polished(next(filter(None, map(self._first, starts)), None))]
-        else:
-            first, *others = starts
-            others = sorted(others, key=lambda start: start[ENERGY])[
-                : 400 // (40 + len(self.scale))
-            ]
-            chosen = [first, *others]
-            chosen += map(self._grown, chosen[: 2 * bool(self.target.stacks)])
-            found = [self._polished(self._moved(self.target.theta_of(s), s, None)) for s in chosen]
-        return self._distinct([optimum for optimum in found if optimum])
+            optimum = self._polished(next(filter(None, map(self._first, starts)), None))
+            return [optimum] if optimum else []
+        first, *others = starts
+        others.sort(key=lambda start: start[ENERGY])
+        chosen = [first, *others[: 400 // (40 + len(self.scale))]]
+        found: list[Optimum] = []
+        for start in [*map(self._grown, chosen[: 2 * bool(self.target.stacks)]), *chosen]:
+            at = self._moved(self.target.theta_of(start), start, None)
+            found += filter(None, [at and self._climb(at, known=found)])
+        return self._distinct(found)
+
+    def _gap(self, a: Optimum, b: Optimum) -> float:
+        """The largest difference of the parameters, in the second one's sds."""
+        gap = self.target.theta_of(a.mode.snapshot) - self.target.theta_of(b.mode.snapshot)
+        return np.abs(gap / b.quadratic.sds()).max(initial=0)
 
     def _distinct(self, optima: list[Optimum]) -> list[Optimum]:
         kept: list[Optimum] = []
         for optimum in sorted(optima, key=lambda optimum: -optimum.log_mass):
-            theta = self.target.theta_of(optimum.mode.snapshot)
-            gaps = [
-                (theta - self.target.theta_of(o.mode.snapshot)) / o.quadratic.sds() for o in kept
-            ]
-            if all(np.abs(gap).max(initial=0) > 5 for gap in gaps):
+            if all(self._gap(optimum, other) > 5 for other in kept):
                 kept.append(optimum)
         return kept

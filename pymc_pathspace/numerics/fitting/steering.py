@@ -61,6 +61,8 @@ def steer(
 
     `fit` takes parameters and a snapshot. Without it, the slopes are zero.
     """
+    if not _present(mode):
+        return target.prior
     theta, dials = target.theta_of(mode.snapshot), target.layout.dials
     own = _converted(target, mode, form)
     columns = {i: [gains] for i, gains in own.items()}
