@@ -1,11 +1,13 @@
 """Every Python block of the README and the manual, from top to bottom of each page."""
 
-from contextlib import contextmanager, nullcontext
+import re
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from distributed import LocalCluster
 
 import pymc_pathspace as ps
 from tests.manual.pages import ROOT, script
@@ -56,27 +58,23 @@ GIVEN = {
 }
 
 
-@contextmanager
-def local_client(address):
-    """Stands in for the reader's cluster, whatever address the page shows."""
-    from distributed import Client, LocalCluster
-
-    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=1, processes=False, **loopback) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
+def execute(program, name, namespace):
+    """Run a page. A cluster on loopback stands in for any that it connects to."""
+    program = re.sub(r"\bClient\([^)]*\)", "Client(local_cluster())", program)
+    with ExitStack() as stack:
+        loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        namespace["local_cluster"] = lambda: stack.enter_context(
+            LocalCluster(n_workers=1, threads_per_worker=1, **loopback)
+        )
+        stack.enter_context(namespace.pop("open_model", nullcontext()))
+        exec(compile(program, name, "exec"), namespace | {"__name__": "__main__"})
 
 
 @pytest.mark.manual
 @pytest.mark.filterwarnings("error:Some runs failed")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_page_runs(page, monkeypatch):
-    monkeypatch.setattr("dask.distributed.Client", local_client)
-    namespace = GIVEN.get(page.stem, dict)() | {"__name__": "__main__"}
-    with namespace.pop("open_model", nullcontext()):
-        exec(compile(script(page), page, "exec"), namespace)
+def test_page_runs(page):
+    execute(script(page), page, GIVEN.get(page.stem, dict)())
 
 
 def test_blocks_keep_their_lines_and_other_languages_are_left_out(tmp_path):
