@@ -20,7 +20,8 @@ from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.runners import run_pathspace, sample, warm_step
 
-SCHEME_SIZES = (100, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
+SCHEME_SIZES = (100, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200, 4800, 6400, 9600)
+REFERENCE_SIZE = 2400
 SCHEME_BIAS = 0.05
 SCHEME_DRAWS = 10_000
 SIMULATIONS = 200
@@ -49,10 +50,10 @@ def growth(options: Options) -> Rows:
 def schemes(options: Options) -> Rows:
     """Each scheme on unknown_noise, refined until the means of a and s are within 0.05 sd.
 
-    The bias is taken from a longer run of the default scheme on the finest grid. The last row of
+    The bias is taken from a longer run of the default scheme on a fine grid. The last row of
     each scheme is its cost at equal bias, as a multiple of the default's.
     """
-    case = _with_scheme(SCHEME_SIZES[-1], None)
+    case = _with_scheme(REFERENCE_SIZE, None)
     run = next(run_pathspace(case, [0], 2 * SCHEME_DRAWS))
     (limit, sd), (limit_mcse, _) = moments(monitored(case, run.draws))
     default = None
