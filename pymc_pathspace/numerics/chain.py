@@ -76,6 +76,7 @@ class Progress:
     tuned: int = 0
     thetas: list[Array] = field(default_factory=list)
     series: list[Array] = field(default_factory=list)
+    snapshots: list[Array] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
 
 
@@ -154,7 +155,7 @@ class Chain:
             raise NoStartError
         reference: Reference | None = choice.reference
         if not self.method.fitted:
-            reference = fitter.prior(choice.snapshot, optimum.quadratic.sds())
+            reference = fitter.prior([choice.snapshot], optimum.quadratic.sds())
         self._begin(self._kernel(reference, choice.snapshot))
         if self.method.fitted:
             self.progress.kind = choice.kind
@@ -216,6 +217,8 @@ class Chain:
         progress.series.append(self.snapshot[self._watched])
         progress.outcomes.append(outcome)
         progress.tuned += 1
+        if progress.mode is None and self.target.parameters and progress.tuned % 10 == 0:
+            progress.snapshots = [*progress.snapshots[-5:], self.snapshot.copy()]
         shares = _WINDOWS if self.target.layout.differentiable else _WINDOWS_WITHOUT_GRADIENT
         if progress.tuned == total:
             self._end_window(last=True)
@@ -228,7 +231,7 @@ class Chain:
         progress = self.progress
         if last:
             progress.tuner.settle()
-            self._smoother = None
+            self._smoother, progress.snapshots = None, []
         if len(progress.series) < 15:
             return
         first, second = correlations(np.array(progress.series), self.target.parameters)
@@ -269,13 +272,13 @@ class Chain:
         fitter, widths = self._fitter(progress.scale), progress.reference.frame.scale
         # A trial can miss the rare steep places that then make the step collapse.
         collapsed = progress.kind == "fitted" and self.method.trajectories and self.angle < 0.04
-        if collapsed and self._adopt(fitter.brownian(self.snapshot, widths, draws)):
+        if collapsed and self._adopt(fitter.brownian([self.snapshot], widths, draws)):
             progress.kind, progress.mode, progress.tuner.angle = "brownian", None, 0.1
         elif not (target.parameters or target.fixed):
             return
         elif progress.mode is None:
             broad = fitter.brownian if progress.kind == "brownian" else fitter.prior
-            self._adopt(broad(self.snapshot, widths, draws))
+            self._adopt(broad([*progress.snapshots, self.snapshot], widths, draws))
         elif mode := fitter.smoother.fit(draws.mean(axis=0), progress.mode):
             progress.mode = mode.snapshot
             self._adopt(

@@ -5,16 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_pathspace.numerics.recursion import NEXT
+from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import (
     Expression,
     Value,
     Values,
     apply,
+    depending,
+    ordered,
+    reads,
     select,
+    slots,
     total,
     values,
 )
-from pymc_pathspace.numerics.transition import Chart, Transition, dot
+from pymc_pathspace.numerics.transition import Chart, Transition, dot, times
 
 #: A drift or a noise matrix at a state, at a given fraction of the way through the cell.
 type Field = Callable[[Values, float], Values]
@@ -90,6 +96,17 @@ def euler(equation: Equation, state: Values, h: Value) -> Transition:
     return Transition.of(y + h * drift(y, 0.0), apply("sqrt", h) * sigma(y, 0.0))
 
 
+def _constant_jacobian(drift: Field, size: int) -> Values | None:
+    """The matrix of a drift that is affine in the state."""
+    y = reads(NEXT, size)
+    f = list(drift(y, 0.5))
+    varying = depending(ordered(f), y)
+    if any(x.op not in ("add", "mul", "neg", "read") for x in varying):
+        return None
+    matrix = jacobian(f, list(y))
+    return None if any(slot.buffer == NEXT for slot in slots(matrix.ravel())) else matrix
+
+
 def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     """The weak Taylor scheme of order 2 for additive noise, with differences for derivatives.
 
@@ -101,7 +118,11 @@ def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     centre = y + (0.5 * h) * drift(y, 0.5)
     plain = Transition.of(y, apply("sqrt", h) * sigma(y, 0.5))
     slope, root, bends = drift(centre, 0.5), plain.root.copy(), []
+    matrix = _constant_jacobian(drift, len(y))
     for j, column in enumerate(plain.root.T):
+        if matrix is not None:  # The differences would be the same, but hide that they are fixed.
+            root[:, j] = column + (0.5 * h) * times(matrix, column)
+            continue
         above, below = drift(centre + column, 0.5), drift(centre - column, 0.5)
         bends.append((above - slope) + (below - slope))
         root[:, j] = column + (0.25 * h) * (above - below)

@@ -50,6 +50,11 @@ class _Trial:
         self.tuner.settle()
         return np.array(series), 1 + evaluations / count
 
+    def after(self, count: int) -> Array:
+        """The snapshot after some more transitions."""
+        self.run(count)
+        return self.kernel.state.snapshot.copy()
+
     def rival(self, reference: Reference | None) -> _Trial | None:
         """A trial of another reference, from the same state."""
         kernel = reference and Kernel(self.kernel.target, reference, gradient=True)
@@ -77,8 +82,7 @@ def _is_flatter(rival: _Trial, own: _Trial) -> bool:
     """Whether the rival's potential is clearly flatter at our draws."""
     steepness = np.zeros(2)
     for _ in range(10):
-        own.run(1)
-        if not rival.kernel.resume(own.kernel.state.snapshot):
+        if not rival.kernel.resume(own.after(1)):
             return False
         steepness += [np.sum(trial.kernel.state.force**2) for trial in (rival, own)]
     return 5 * steepness[0] < steepness[1]
@@ -123,7 +127,9 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool = True) -> Choice | No
         kind, other = "prior", fitter.prior
     else:
         return best.choice()
-    rival = best.rival(other(best.kernel.state.snapshot, widths))
-    # A broad reference has safer tails. The prior is cheaper too, but has no dials.
-    handicap = (1.3 if len(widths) else 0.45) * min(1, best.tuner.angle / 0.3)
+    snapshots = [best.after(2) for _ in range(4 if len(widths) else 1)]
+    rival = best.rival(other(snapshots, widths))
+    # A broad reference has safer tails, and the prior is cheaper too. But it has no dials, which
+    # matter unless the data say next to nothing about the path.
+    handicap = (1.3 if len(widths) and information > 2 else 0.45) * min(1, best.tuner.angle / 0.3)
     return rival.choice(kind) if rival and _moves_further(rival, best, handicap) else best.choice()

@@ -158,32 +158,34 @@ class Fitter:
                 return Reference(steering, frame)
         return None
 
-    def prior(self, snapshot: Array, widths: Array, draws: Array | None = None) -> Reference | None:
+    def prior(
+        self, snapshots: list[Array], widths: Array, draws: Array | None = None
+    ) -> Reference | None:
         """The prior on the paths."""
-        return self._around_draw(self.target.prior, snapshot, widths, draws)
+        return self._around_draws(self.target.prior, snapshots, widths, draws)
 
     def brownian(
-        self, snapshot: Array, widths: Array, draws: Array | None = None
+        self, snapshots: list[Array], widths: Array, draws: Array | None = None
     ) -> Reference | None:
         """Brownian motion given the data, if the paths have a drift that it can replace."""
-        target, fit = self.target, self.smoother.driftless
-        mode = fit(target.theta_of(snapshot) if draws is None else draws.mean(axis=0), snapshot)
+        target, fit, last = self.target, self.smoother.driftless, snapshots[-1]
+        mode = fit(target.theta_of(last) if draws is None else draws.mean(axis=0), last)
         form = mode and straight_form(target, mode)
         if not (mode and form):
             return None
         steering = steer(target, mode, form, fit, np.minimum(0.2, 0.5 * self.scale))
-        return self._around_draw(steering, snapshot, widths, draws)
+        return self._around_draws(steering, snapshots, widths, draws)
 
-    def _around_draw(
-        self, steering: Steering, snapshot: Array, widths: Array, draws: Array | None
+    def _around_draws(
+        self, steering: Steering, snapshots: list[Array], widths: Array, draws: Array | None
     ) -> Reference | None:
-        """A reference too broad to probe with. The parameters' spread is that at a snapshot."""
+        """A reference too broad to probe with. The parameters' spread is that at the snapshots."""
         target = self.target
-        energy = Averaged(target, steering, [target.position_of(snapshot, steering)])
+        energy = Averaged(target, steering, [target.position_of(x, steering) for x in snapshots])
         quadratic = expand(energy, self.scale, widths, self.rng, solve=None)
         if quadratic is None:
             return None
-        theta, root = target.theta_of(snapshot), quadratic.root()
+        theta, root = np.mean([target.theta_of(x) for x in snapshots], axis=0), quadratic.root()
         if draws is not None:
-            theta, root = draws.mean(axis=0), _rescaled(root, draws, power=1.0, least=1.0)
+            theta, root = draws.mean(axis=0), _rescaled(root, draws, power=1.0, least=0.7)
         return Reference(steering, Frame.of(_centre(target, theta), root))

@@ -13,6 +13,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     apply,
     as_value,
     call,
+    depending,
     ordered,
     select,
     values,
@@ -78,18 +79,10 @@ def _chain(slope: Value, change: Value) -> Value:
     return slope * change
 
 
-def _depending(order: list[Expression], inputs: Iterable[Any]) -> set[Any]:
-    found = set(inputs)
-    for x in order:
-        if not found.isdisjoint(x.args):
-            found.add(x)
-    return found
-
-
 def pullback(outputs: Sequence[Any], weights: Sequence[Any], inputs: Sequence[Any]) -> Values:
     """The gradient of ``sum(weights * outputs)`` in the inputs, with the weights held fixed."""
     order = ordered(outputs)
-    needed = _depending(order, inputs)
+    needed = depending(order, inputs)
     adjoint: dict[Any, Value] = {}
     for output, weight in zip(outputs, weights, strict=True):
         adjoint[output] = adjoint.get(output, 0.0) + weight
@@ -104,7 +97,7 @@ def pullback(outputs: Sequence[Any], weights: Sequence[Any], inputs: Sequence[An
 def jacobian(outputs: Sequence[Any], inputs: Sequence[Any]) -> Values:
     """The matrix of derivatives, at a cost that follows its number of non-zero entries."""
     order = ordered(outputs)
-    needed = _depending(order, inputs)
+    needed = depending(order, inputs)
     rows: dict[Any, dict[int, Value]] = {x: {j: 1.0} for j, x in enumerate(inputs)}
     for y in order:
         if y in needed and y not in rows:

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from pymc_pathspace.numerics.symbolic.expression import Slot, Value, ordered, read
+from pymc_pathspace.numerics.symbolic.expression import Slot, Value, depending, ordered, read
 from pymc_pathspace.numerics.symbolic.instructions import DOUBLE, INTEGER, LANES, VECTOR, Builder
 from pymc_pathspace.numerics.symbolic.layout import Access, Body, Loop
 
@@ -30,13 +30,13 @@ class _Schedule:
         #: Slots that live in registers during a segment, and their next values.
         self.updates = {read(*slot): value for slot, value in body if not in_rows(slot)}
         moving = {x for x in order if x in self.updates or (x.op == "read" and in_rows(x.tag))}
-        moving = _reached(order, moving)
+        moving = depending(order, moving)
         self.fixed = [x for x in order if x not in moving]
         self.moving = [x for x in order if x in moving and x not in self.updates]
         #: Registers that are only added to. Each lane keeps a part of the sum.
         self.sums = [x for x in self.updates if self._is_sum(x, order, body)]
         self.carried = [x for x in self.updates if x not in self.sums]
-        self.waiting = _reached(order, set(self.carried))
+        self.waiting = depending(order, set(self.carried))
         self.serial = self.waiting & set(ordered(self.updates[x] for x in self.carried))
         self.vectorised = (
             len(self.moving) <= _MAX_VECTORISED
@@ -49,13 +49,6 @@ class _Schedule:
         users = [y for y in order if x in y.args or value in y.args]
         alone = [v for _, v in body].count(value) == 1 and all(v is not x for _, v in body)
         return users == [value] and value.op == "add" and value.args.count(x) == 1 and alone
-
-
-def _reached(order: list[Any], found: set[Any]) -> set[Any]:
-    for x in order:
-        if not found.isdisjoint(x.args):
-            found.add(x)
-    return found
 
 
 class _Segment:

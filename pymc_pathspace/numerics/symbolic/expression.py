@@ -285,6 +285,15 @@ def ordered(outputs: Iterable[Any]) -> list[Expression]:
     return list(done)
 
 
+def depending(order: list[Expression], inputs: Iterable[Any]) -> set[Any]:
+    """The inputs, and those of some ordered expressions that depend on them."""
+    found = set(inputs)
+    for x in order:
+        if not found.isdisjoint(x.args):
+            found.add(x)
+    return found
+
+
 def slots(outputs: Iterable[Any]) -> list[Slot]:
     """The slots that the outputs read."""
     return [x.tag for x in ordered(outputs) if x.op == "read"]
