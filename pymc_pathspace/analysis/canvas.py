@@ -54,6 +54,9 @@ class Canvas:
         self.panels = panels.to_dataset()
         if plot_collection is not None:
             backend = plot_collection.backend
+            # ArviZ finds panels by variable, so a forecast takes the name of the path under it.
+            if len(shown := list(plot_collection.data)) == 1:
+                self.panels = panels.to_dataset(name=shown[0])
         self.backend = backend or rcParams["plot.backend"]
         self.primitives = import_module(f"arviz_plots.backend.{self.backend}")
         if plot_collection is None:

@@ -21,6 +21,7 @@ from pymc_pathspace.numerics.bridge import Bridge, Ratios, best_ratios
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import LOG_LIKELIHOOD
 from pymc_pathspace.processes import log_normaliser
+from pymc_pathspace.processes.conditional import without_forecasts
 
 _MIN_DRAWS = 100
 #: The draws on which candidate references are compared.
@@ -77,7 +78,7 @@ def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = No
     >>> with model:  # doctest: +SKIP
     ...     estimate, mcse = ps.log_evidence(ps.sample())
     """
-    model = modelcontext(model)
+    model = without_forecasts(modelcontext(model))
     _check_model(model)
     _check_result(idata, model)
     if random_seed is None:

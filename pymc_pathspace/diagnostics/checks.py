@@ -12,6 +12,10 @@ from scipy.special import chdtri
 from pymc_pathspace.diagnostics.mixing import Mixing, ess, examine, halve, r_hat
 from pymc_pathspace.diagnostics.results import read_stat, reported_variables
 
+# Overflow in fewer draws than this comes from wild proposals, which would be rejected anyway.
+_RARE_OVERFLOW = 0.005
+# A draw holds several transitions, so even a well-explored tail gives the odd divergence.
+_RARE_DIVERGENCES = 0.001
 # Elements of each variable that ArviZ examines; each costs a few milliseconds.
 _BUDGET = 8
 # Shorter chains say nothing reliable about ESS and R-hat, and PyMC tells the user so.
@@ -148,16 +152,16 @@ def _collapsed_step(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]
 
 def _rejections(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]:
     diverging = read_stat(idata, "diverging")
-    if diverging is not None and diverging.any():
+    if diverging is not None and diverging.any(axis=-1).mean() > _RARE_DIVERGENCES:
         draws = diverging.any(axis=-1)
         yield _blame(
             "divergences",
             chains[draws.any(axis=1)],
             f"Divergences in {draws.sum()} of {draws.size} draws ({{chains}}): the tails may be "
-            "missed. Raise target_accept or tune, and use a finer grid if the drift is stiff.",
+            "missed. Raise target_accept to 0.95. A stiff drift needs a finer grid.",
         )
     nonfinite = read_stat(idata, "n_nonfinite")
-    if nonfinite is not None and nonfinite.any():
+    if nonfinite is not None and nonfinite.any(axis=-1).mean() > _RARE_OVERFLOW:
         yield _blame(
             "nonfinite",
             chains[nonfinite.any(axis=(1, 2))],

@@ -31,7 +31,8 @@ def summary(
     idata : DataTree
         The result of ``ps.sample`` or ``pm.sample``.
     var_names : str or sequence of str, optional
-        The variables to show. By default all, but for the ``_state`` that repeats a path.
+        The variables to show, or with ``~`` to leave out. By default
+        all, but for the ``_state`` that repeats a path.
     ci_prob, ci_kind : optional
         The credible interval, as in ``arviz.summary``.
 
@@ -56,6 +57,8 @@ def summary(
     if var_names is not None:
         known = read_variables(idata)
         names = [var_names] if isinstance(var_names, str) else list(var_names)
+        if names and all(name.startswith("~") and name[1:] in known for name in names):
+            names = [name for name in variables if f"~{name}" not in names]
         if missing := [name for name in names if name not in known]:
             raise KeyError(f"{missing} not in the posterior, which has {list(known)}.")
         variables = {name: known[name] for name in names}

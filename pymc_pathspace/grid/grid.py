@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
@@ -181,8 +182,9 @@ class Grid:
 
         Parameters
         ----------
-        x : TensorVariable or ndarray
-            A path, with axes ``([group,] time[, state])``.
+        x : TensorVariable, ndarray or DataArray
+            A path, with axes ``([group,] time[, state])``; or its draws from a result, whose
+            rows then lie along the dimension "row".
         times : array_like, scalar or symbolic scalar
             Nodes of the grid, in any order and with any repeats. Inside a drift this may be the
             drift's own ``t``: the path is then interpolated linearly between its nodes.
@@ -198,9 +200,14 @@ class Grid:
             if groups is not None:
                 raise ValueError("a drift reads the path of its own group. Leave out groups=.")
             return PathAt(self)(x, times)
+        nodes = np.unravel_index(self.index(times, groups), self.shape)
+        if isinstance(x, xr.DataArray) and set(self.dims) <= set(x.dims):
+            self.check_path(x.transpose(*self.dims, ...))
+            rows = (xr.DataArray(i, dims=["row"][: np.ndim(i)]) for i in nodes)
+            return x.isel(dict(zip(self.dims, rows, strict=True)))
         x = x if isinstance(x, Variable) else np.asarray(x)
         self.check_path(x)
-        return x[np.unravel_index(self.index(times, groups), self.shape)]
+        return x[nodes]
 
     def integral(
         self,

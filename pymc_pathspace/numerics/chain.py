@@ -210,6 +210,10 @@ class Chain:
     def tune(self, total: int) -> Outcome:
         """Make one of `total` tuning draws, and learn from it."""
         progress, outcome = self.progress, self.draw()
+        if self.method.trajectories and self.target.parameters and outcome.acceptance == 0:
+            # A trajectory that blows up shows a funnel, whose neck needs shorter steps.
+            goal = progress.tuner.goal
+            progress.tuner.goal = max(goal, min(goal + 0.04, 0.95))
         progress.tuner.update(
             outcome.acceptance - 3 * self.method.trajectories * outcome.divergences
         )

@@ -120,16 +120,17 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool = True) -> Choice | No
     # A Gaussian at one mode is too narrow for a broad or two-humped posterior. So try a broad one
     # if the fit adds little to the prior, or shows signs of trouble.
     troubled = best.tuner.angle < 0.4 or any(best.kernel.reference.frame.stretches > 1)
+    # The prior has no dials, so a scale that the data inform would make a funnel with it.
+    needs_dials = len(fitter.target.layout.dials) > 0 and information > 0.2
     if straight and troubled:
         kind: Kind = "brownian"
         other = fitter.brownian
-    elif not straight and information < (60 if troubled else 12):
+    elif not straight and information < (60 if troubled else 0 if needs_dials else 12):
         kind, other = "prior", fitter.prior
     else:
         return best.choice()
     snapshots = [best.after(2) for _ in range(4 if len(widths) else 1)]
     rival = best.rival(other(snapshots, widths))
-    # A broad reference has safer tails, and the prior is cheaper too. But it has no dials, which
-    # matter unless the data say next to nothing about the path.
-    handicap = (1.3 if len(widths) and information > 2 else 0.45) * min(1, best.tuner.angle / 0.3)
+    # A broad reference has safer tails, and the prior is cheaper too.
+    handicap = (1.5 if needs_dials else 0.45) * min(1, best.tuner.angle / 0.3)
     return rival.choice(kind) if rival and _moves_further(rival, best, handicap) else best.choice()

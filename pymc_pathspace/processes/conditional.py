@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.solve import Law
@@ -18,11 +19,23 @@ from pymc_pathspace.processes.axes import Axes, Dims, other_dims
 from pymc_pathspace.processes.continuation import Continuation, Points
 from pymc_pathspace.processes.declared import Declared, in_model
 
+_WHITE_NOISE = "WhiteNoise"
+
+
+def without_forecasts(model: Any) -> Any:
+    """The model with the noise of its conditionals fixed. No data depend on that noise."""
+    used = set(ancestors([*model.observed_RVs, *model.potentials]))
+    fresh = [rv for rv in model.free_RVs if getattr(rv.owner.op, "name", "") == _WHITE_NOISE]
+    fixed = {rv: np.zeros(rv.type.shape) for rv in fresh if rv not in used}
+    return pm.do(model, fixed) if fixed else model
+
 
 def declare_conditional(
     model: Any, declared: Declared, name: str, times: Any, groups: Any, dims: Dims
 ) -> TensorVariable:
     """Register the path at new times as a function of the path and of fresh noise."""
+    if model.name_for(name) in model.named_vars:
+        raise ValueError(f"the model already has a variable {name!r}. Choose another name.")
     grid = declared.axes.grid
     numbers, codes = np.broadcast_arrays(*_read_points(grid, times, groups))
     continuation = Continuation()
@@ -80,7 +93,7 @@ def _register_noise(
     grid.register(model)
     step = free_step(Transition.of([0.0], [[1.0]]), Chart.plain(1))
     white = Recursion(1, 1, (step,), np.zeros(sum(sizes), np.int64), ())
-    noise = path_variable(Law(white, grid, ()), [], "WhiteNoise")
+    noise = path_variable(Law(white, grid, ()), [], _WHITE_NOISE)
     noise = model.register_rv(noise, f"{name}_noise", dims=grid.dims)
     ends = np.cumsum(sizes).tolist()
     return {

@@ -77,6 +77,8 @@ def sample(
     )
     room = allocate(variables, chains, draws) if lean else None
     options = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs"))
+    if step is not None and "target_accept" in kwargs:
+        raise ValueError("with step=, give target_accept to the step: PathHMC(target_accept=...).")
     if step is None and model.continuous_value_vars and kwargs.get("nuts_sampler") is None:
         accept = kwargs.pop("target_accept", None)
         step = PathHMC(model=model, target_accept=accept, compile_kwargs=options)
