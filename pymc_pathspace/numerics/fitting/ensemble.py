@@ -2,6 +2,9 @@
 
 Gauss-Newton from a constant path never finds a partly observed chaotic one. From this guess it
 does. The data enter as the likelihood's quadratic approximation, so any likelihood serves.
+
+The Kalman update averages over a choice of routes, and may then take the wrong one every time. In
+a few dimensions a particle smoother, which resamples instead, gives a second opinion.
 """
 
 import math
@@ -16,7 +19,8 @@ from pymc_pathspace.numerics.recursion import NOISE, Array, Indices, Recursion
 from pymc_pathspace.numerics.symbolic.loop import pointers
 
 #: Each observation corrects the states at this many observed nodes.
-_LAG = 4
+_LAG, _PARTICLE_LAG = 4, 6
+_PARTICLES = 1000
 
 
 class _Observations(NamedTuple):
@@ -72,15 +76,37 @@ def _assimilate(
 
 
 @compiled
+def _resample(window: Array, now: Array, data: _Observations, k: int) -> None:
+    """Replace the members by a systematic sample, weighted by the observations at node k."""
+    d, members = now.shape
+    misfits, least = np.zeros(members), math.inf
+    for e in range(members):
+        for j in range(d):
+            error = -data.values[k, j]
+            for a in range(d):
+                error += data.directions[k, j, a] * now[a, e]
+            misfits[e] += 0.5 * data.precisions[k, j] * error**2
+        least = min(least, misfits[e])
+    total = 0.0
+    for e in range(members):
+        total += math.exp(least - misfits[e])
+        misfits[e] = total
+    for row in window:
+        old, parent = row.copy(), 0
+        for e in range(members):
+            while misfits[parent] < (e + 0.5) / members * total:
+                parent += 1
+            row[e] = old[parent]
+
+
+@compiled
 def _smooth(
-    runner: _Runner, data: _Observations, normals: Array, means: Array, members: int
+    runner: _Runner, data: _Observations, normals: Array, means: Array, window: Array, weigh: bool
 ) -> None:
-    nodes, d = means.shape
-    window = np.zeros((_LAG * d, members))
-    spacing = len(normals) // (2 * members)
+    (nodes, d), members = means.shape, window.shape[1]
+    lag, spacing = len(window) // d, len(normals) // (2 * members)
     for k in range(nodes):
-        now = window[k % _LAG * d :][:d]
-        before = window[(k - 1) % _LAG * d :][:d]
+        now, before = window[k % lag * d :][:d], window[(k - 1) % lag * d :][:d]
         for e in range(members):
             for a in range(d):
                 runner.state[a] = before[a, e]
@@ -88,14 +114,16 @@ def _smooth(
             alive = inner(runner.state, runner.state) < 1e100
             for a in range(d):
                 now[a, e] = runner.state[a] if alive else before[a, (e + 1) % members]
-        for j in range(d):
+        if weigh:
+            _resample(window, now, data, k)
+        for j in range(0 if weigh else d):
             if data.precisions[k, j] > 0:
                 own = normals[(k * d + j) * 2 * members % (len(normals) - 2 * members) :]
                 value, precision = data.values[k, j], data.precisions[k, j]
                 _assimilate(window, now, data.directions[k, j], value, precision, own)
-        for past in range(max(0, k - _LAG + 1), k + 1):
+        for past in range(max(0, k - lag + 1), k + 1):
             for a in range(d):
-                means[past, a] = window[past % _LAG * d + a].sum() / members
+                means[past, a] = window[past % lag * d + a].sum() / members
 
 
 @compiled
@@ -123,9 +151,11 @@ def smoothed_path(
     around: Array,
     data: Likelihood,
     rng: np.random.Generator,
+    particles: bool = False,
 ) -> Array:
     """A path that jumps at observed nodes. `data` is the likelihood expanded `around` a path."""
-    d, members = recursion.states, 48 + 4 * recursion.states
+    d = recursion.states
+    members, lag = (_PARTICLES, _PARTICLE_LAG) if particles else (48 + 4 * d, _LAG)
     segments = recursion.split(data.rows + 1)
     bounds = np.searchsorted(segments[:, 1], np.concatenate([[0], data.rows + 1, [recursion.rows]]))
     state, path, weight = np.zeros(d), np.zeros_like(around), np.zeros(1)
@@ -135,7 +165,8 @@ def smoothed_path(
     # Members read one pool of normals at different offsets, which is independent enough.
     normals = rng.standard_normal(2 * len(zero_noise) + 200 * members)
     means = np.zeros((len(data.rows), d))
-    _smooth(runner, _Observations(*newton_targets(around, data)), normals, means, members)
+    observations = _Observations(*newton_targets(around, data))
+    _smooth(runner, observations, normals, means, np.zeros((lag * d, members)), particles)
     _join(runner, means, zero_noise)
     path[data.rows] = means
     return path

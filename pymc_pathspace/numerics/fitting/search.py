@@ -76,17 +76,19 @@ class Search:
         self.target.theta_of(snapshot)[:] = theta
         return self._estimate(Mode(snapshot, self.target.prior), horizons)
 
-    def _paths(self, start: Array, trusted: bool = False, fresh: bool = False) -> Mode | None:
+    def _filtered(self, start: Array, particles: bool = False) -> Mode | None:
+        guess = self.smoother.filtered(start, self.rng, particles)
+        return None if guess is None else self.smoother.fit(self.target.theta_of(start), guess)
+
+    def _paths(self, start: Array, trusted: bool = False) -> Mode | None:
         """A mode for a snapshot's parameters, from its own paths or from a filter's.
 
-        Paths that the user chose are `trusted`. With `fresh`, only the filter's count.
+        Paths that the user chose are `trusted`.
         """
-        theta, fit = self.target.theta_of(start), self.smoother.fit
-        guess = None
+        followed = None
         if self.smoother.noisy and (start[ENERGY] == np.inf or (self.nonlinear and not trusted)):
-            guess = self.smoother.filtered(start, self.rng)
-        followed = None if guess is None else fit(theta, guess)
-        own = None if fresh else fit(theta, start, 3 if followed else 50)
+            followed = self._filtered(start)
+        own = self.smoother.fit(self.target.theta_of(start), start, 3 if followed else 50)
         return min(filter(None, (followed, own)), key=lambda x: x.snapshot[ENERGY], default=None)
 
     def _climb(
@@ -173,14 +175,17 @@ class Search:
     def _polished(self, at: Estimate | None) -> Optimum | None:
         """Climb; then look for the paths afresh, until two searches agree on the best ones."""
         optimum = at and self._climb(at)
-        for _ in range(6 * self.nonlinear):
-            mode = optimum and self._paths(optimum.mode.snapshot, fresh=True)
+        few_states = 1 < max((r.states for r in self.target.recursions), default=0) <= 8
+        for attempt in range(5 * self.nonlinear):
+            particles = few_states and attempt % 3 < 2
+            mode = optimum and self._filtered(optimum.mode.snapshot, particles)
             if not (optimum and mode):
+                continue
+            least = optimum.mode.snapshot[ENERGY]
+            if abs(least - mode.snapshot[ENERGY]) < 2:
                 break
-            gain = optimum.mode.snapshot[ENERGY] - mode.snapshot[ENERGY]
-            if abs(gain) < 2:
-                break
-            if gain > 0 and (at := self._estimate(mode)):
+            mode = self.smoother.best_of(optimum.mode, mode)
+            if mode.snapshot[ENERGY] < least - 2 and (at := self._estimate(mode)):
                 optimum = self._climb(at) or optimum
         return optimum
 

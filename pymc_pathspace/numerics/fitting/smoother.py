@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import find_objects, label, maximum_filter1d
 
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.ensemble import newton_targets, smoothed_path
@@ -176,7 +177,9 @@ class Smoother:
         self.target.snapshot[ENERGY] = self.target.energy(self.target.at_prior)
         return self.target.snapshot.copy()
 
-    def filtered(self, near: Array, rng: np.random.Generator) -> Array | None:
+    def filtered(
+        self, near: Array, rng: np.random.Generator, particles: bool = False
+    ) -> Array | None:
         """A snapshot whose paths follow the data, as a start for `fit`, if there are data."""
         target, result = self.target, near.copy()
         target.theta[:] = target.theta_of(near)
@@ -186,9 +189,31 @@ class Smoother:
         if data is None or not any(len(own.rows) for own in data.values()):
             return None
         for i, own in data.items():
-            guess = smoothed_path(target.recursions[i], target.blocks[i], paths[i], own, rng)
+            guess = smoothed_path(
+                target.recursions[i], target.blocks[i], paths[i], own, rng, particles
+            )
             target.paths_of(result)[i][:], target.noises_of(result)[i][:] = guess, 0.0
         return result
+
+    def best_of(self, mode: Mode, other: Mode) -> Mode:
+        """A mode with the other's paths in each stretch of time where they differ and do better.
+
+        Over a long time every search goes wrong somewhere, but seldom in the same place.
+        """
+        target = self.target
+        mode, other = sorted((mode, other), key=lambda x: x.snapshot[ENERGY])
+        for i in self.noisy:
+            own, rival = (target.paths_of(x.snapshot)[i] for x in (mode, other))
+            gaps = (np.abs(own - rival) / (own.std(axis=0) + 1e-300)).max(axis=1)
+            stretches, count = label(maximum_filter1d(gaps, 1 + len(gaps) // 200) > 0.05)
+            for rows in find_objects(stretches) if 1 < count <= 20 else ():
+                mixed = mode.snapshot.copy()
+                for parts in (target.paths_of, target.noises_of):
+                    parts(mixed)[i][rows] = parts(other.snapshot)[i][rows]
+                trial = self.fit(target.theta_of(mixed), mixed, iterations=3)
+                if trial and trial.snapshot[ENERGY] < mode.snapshot[ENERGY]:
+                    mode = trial
+        return mode
 
     def _towards_data(self, paths: list[Array]) -> dict[int, Likelihood] | None:
         """Move the paths by Newton's method on the likelihood alone, and expand it there."""
