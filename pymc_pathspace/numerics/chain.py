@@ -189,7 +189,8 @@ class Chain:
         """Continue from stored progress."""
         self.progress = progress
         self.kernel = Kernel(self.target, progress.reference, self.method.kicks)
-        self.kernel.state = progress.state
+        self.kernel.move_to(progress.state.w)
+        self._use(self.kernel)
 
     def jump(self, position: Array) -> bool:
         """Continue from a position whose noise is the model's own, unless it has no density."""

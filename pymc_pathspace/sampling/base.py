@@ -119,9 +119,10 @@ class PathStep(BlockedStep):
         self._stored: Progress | None = None
         self._advised: set[str] = set()
         self._returned: list[bytes] = []
+        self._viewed: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"chain": None, "_stored": self.progress, "_views": None}
+        return vars(self) | {"chain": None, "_stored": self.progress, "_viewed": None}
 
     @property
     def progress(self) -> Progress | None:
@@ -167,7 +168,7 @@ class PathStep(BlockedStep):
     def _follow(self, chain: Chain, point: PointType) -> bool:
         """Take over whatever another step changed. False if the point has no density."""
         fixed = chain.target.fixed
-        if self._returned == [value.tobytes() for value in point.values()]:
+        if self._returned == as_bytes(point):
             return True
         self._returned = []
         for name, value in fixed.items():
@@ -176,30 +177,26 @@ class PathStep(BlockedStep):
 
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         """Make one stored draw."""
-        chain, valid = self.chain, True
+        chain = self.chain
         if chain is None:
             restored = self._stored is not None
             chain = self.chain = self._start(point)
-            self._look_at(chain)
-            valid = not restored or self._follow(chain, point)
-        else:
-            valid = self._follow(chain, point)
-        if not valid:
+            # A new chain has moved to its own start. A restored one should be at this point.
+            self._returned = as_bytes(self._moved(chain, point) if restored else point)
+        if not self._follow(chain, point):
             return point, [self._stats(chain, Outcome(0.0, 1, 0, 1))]
         outcome = chain.tune(self.tuning_draws) if self.tune else chain.draw()
         self._raise_interrupt()
-        if chain.snapshot is not self._viewed:
-            self._look_at(chain)
-        moved = {
-            name: view.astype(point[name].dtype, order="C") for name, view in self._views.items()
-        }
-        point = point | moved
-        self._returned = [value.tobytes() for value in point.values()]
+        point = self._moved(chain, point)
+        self._returned = as_bytes(point)
         return point, [self._stats(chain, outcome)]
 
-    def _look_at(self, chain: Chain) -> None:
-        self._viewed = chain.snapshot
-        self._views = self.posterior.values(chain.target, chain.snapshot)
+    def _moved(self, chain: Chain, point: PointType) -> PointType:
+        """The point, with this step's variables where the chain has them."""
+        if chain.snapshot is not self._viewed:
+            self._viewed = chain.snapshot
+            self._views = self.posterior.values(chain.target, chain.snapshot)
+        return point | {k: x.astype(point[k].dtype, order="C") for k, x in self._views.items()}
 
     def _stats(self, chain: Chain, outcome: Outcome) -> dict[str, Any]:
         return {
@@ -249,6 +246,11 @@ class PathStep(BlockedStep):
             }
 
         return (update,)
+
+
+def as_bytes(point: PointType) -> list[bytes]:
+    """A copy of a point's values that is quick to compare."""
+    return [value.tobytes() for value in point.values()]
 
 
 def check_tuning(accept: float | None, iterations: int | None) -> None:

@@ -19,7 +19,7 @@ from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.processes.field import PathEnergy, PathField
 from pymc_pathspace.processes.reference import process_of
 from pymc_pathspace.processes.spde import StationarySPDE
-from pymc_pathspace.sampling.base import check_tuning
+from pymc_pathspace.sampling.base import as_bytes, check_tuning
 from pymc_pathspace.sampling.variables import explain_start, value_variables
 
 _MAX_ITERATIONS = 200
@@ -141,7 +141,7 @@ class NodewiseLangevin(BlockedStep):
     def step(self, point: PointType) -> tuple[PointType, StatsType]:
         """Make one stored draw."""
         field = self._field = self._field or PathField(self.energy, point)
-        valid = self._returned == _fingerprint(point) or field.move_to(point)
+        valid = self._returned == as_bytes(point) or field.move_to(point)
         if not self.draws_made:
             if not valid:
                 raise SamplingError(explain_start(self.model, point))
@@ -154,7 +154,7 @@ class NodewiseLangevin(BlockedStep):
                 self.energy.function.error = None
                 raise error
             point = point | {self.energy.noise_name: field.noise()}
-            self._returned = _fingerprint(point)
+            self._returned = as_bytes(point)
         acceptance = np.exp(np.minimum(ratios[:count], 0)).mean()
         stats = {
             "acceptance_rate": acceptance,
@@ -170,10 +170,6 @@ class NodewiseLangevin(BlockedStep):
             # A longer step would only flip the sign of the slowest mode too.
             self.delta = min(self.delta * np.exp(change), 2 * self._relaxation)
         return point, [stats]
-
-
-def _fingerprint(point: PointType) -> list[bytes]:
-    return [value.tobytes() for value in point.values()]
 
 
 def _validate(

@@ -10,7 +10,7 @@ from pymc_pathspace.numerics.schemes import (
     Equation,
     midpoint,
 )
-from pymc_pathspace.numerics.symbolic.expression import values
+from pymc_pathspace.numerics.symbolic.expression import apply, values
 from pymc_pathspace.numerics.transition import Chart, Transition
 
 POINTS, WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
@@ -57,7 +57,14 @@ def cir(start):
     return (*fields, 0.0, start, np.square, lambda h: cir_square(h, start))
 
 
-TANH = (lambda x, t: np.tanh(x), lambda x, t: 1, None, 0.7, lambda x: np.exp(0.6 * x), tanh_mean)
+TANH = (
+    lambda x, t: apply("tanh", x),
+    lambda x, t: 1,
+    None,
+    0.7,
+    lambda x: np.exp(0.6 * x),
+    tanh_mean,
+)
 CLOCK = (lambda x, t: 1 + t, lambda x, t: 1 + t, None, 0.7, np.square, clock_square)
 
 

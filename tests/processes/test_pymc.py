@@ -21,10 +21,10 @@ QUIET = {"progressbar": False, "random_seed": 0}
 RUN = {"chains": 2, "cores": 1, "compute_convergence_checks": False, **QUIET}
 
 
-def build(wrap=lambda name, value: value):
+def build(wrap=lambda name, value: value, noise=0.7):
     with pm.Model() as model:
         process = ps.OrnsteinUhlenbeck(0.3, wrap("sigma", 0.8), mean=pm.Normal("mu"))
-        pm.Normal("y", process.prior("x", GRID), 0.7, observed=DATA, dims="time")
+        pm.Normal("y", process.prior("x", GRID), noise, observed=DATA, dims="time")
     return model, process
 
 
@@ -82,16 +82,17 @@ def test_prior_predictive():
     assert_chains_follow(found.prior["x"], prior())
 
 
-@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
-def test_log_densities_and_loo(fitted):
-    model, idata = fitted[0], fitted[1].copy()
+def test_log_densities_and_loo():
+    # The importance ratios have a finite variance only if one observation says little.
+    model, _ = build(noise=2.5)
+    idata = ps.sample(500, model=model, **RUN)
     pm.compute_log_likelihood(idata, model=model, progressbar=False, **INTERPRETED)
     pm.stats.compute_log_prior(idata, model=model, progressbar=False, **INTERPRETED)
     x, mu = idata.posterior["x"], idata.posterior["mu"]
-    np.testing.assert_allclose(idata.log_likelihood["y"], stats.norm(x, 0.7).logpdf(DATA))
+    np.testing.assert_allclose(idata.log_likelihood["y"], stats.norm(x, 2.5).logpdf(DATA))
     np.testing.assert_allclose(idata.log_prior["x"], prior(mean_variance=0).logpdf(x - mu))
     evidences = [
-        prior().given(which, DATA[which], noise=0.7)[1]
+        prior().given(which, DATA[which], noise=2.5)[1]
         for which in (np.delete(np.arange(6), i) for i in ([], *range(6)))
     ]
     ratios = np.exp(-idata.log_likelihood["y"])

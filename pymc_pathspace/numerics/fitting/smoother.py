@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from scipy.ndimage import find_objects, label, maximum_filter1d
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.ensemble import newton_targets, smoothed_path
 from pymc_pathspace.numerics.fitting.riccati import Likelihood, Linearisation, linearise, riccati
-from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.symbolic.loop import run
 from pymc_pathspace.numerics.target import ENERGY, Steering, Target
 
@@ -40,7 +40,7 @@ def _probe_sizes(states: Array) -> Array:
     return np.minimum(size, 1e-4 * states) if states.min() > 0 else np.full(len(states), size)
 
 
-def _remove_drift(linear: Linearisation, path: Array, xi: Array, rows: Any) -> Array:
+def _remove_drift(linear: Linearisation, path: Array, xi: Array, rows: Indices) -> Array:
     """Make some steps of a scalar path Brownian. Returns the a and K that cancel their drift."""
     before, (slope, level) = path[rows - 1, 0], linear.jacobian[rows, 0].T
     brownian = before + level * xi[rows, 0]
@@ -114,8 +114,9 @@ class Smoother:
             recursion, linear, gains = target.recursions[i], self._linear[i], self._gains[i]
             buffers = [paths[i], noises[i], *target.blocks[i], *linear]
             run(linearise(recursion).address, recursion.segments, buffers)
-            rows = [] if drift else target.stacks[i].feedback.straightened_rows
-            cancelling = _remove_drift(linear, paths[i], noises[i], rows) if len(rows) else None
+            rows = target.stacks[i].feedback.straightened_rows
+            removed = len(rows) and not drift
+            cancelling = _remove_drift(linear, paths[i], noises[i], rows) if removed else None
             fall += riccati(paths[i], noises[i], linear, data[i], gains, self._changes[i])
             if cancelling is not None:
                 gains[rows, :2] += cancelling
