@@ -32,7 +32,7 @@ POLL_SECONDS = 0.02
 
 
 def lorenz96(options: Options) -> Rows:
-    """Lorenz-96 on two cores. The peak adds up its processes, so shared pages count repeatedly."""
+    """Lorenz-96 on two cores. The peak is that of all its processes, with shared pages once."""
     for n in options.n or (1000,):
         for seed in options.seeds:
             yield {"n": n} | isolated(jobs.lorenz96, n=n, seed=options.data_seed + seed)
@@ -113,7 +113,7 @@ def isolated(
             while process.poll() is None:
                 with suppress(psutil.NoSuchProcess):
                     family = [process, *process.children(recursive=True)]
-                    peak = max(peak, sum(member.memory_info().rss for member in family))
+                    peak = max(peak, sum(member.memory_full_info().pss for member in family))
                 time.sleep(POLL_SECONDS)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)

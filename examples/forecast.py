@@ -15,7 +15,7 @@ import pymc_pathspace as ps
 
 
 def harmonics(dates):
-    angles = 2 * np.pi * np.outer(dates.dayofyear / 365.25, [1, 2])
+    angles = 2 * np.pi * np.outer(dates.day_of_year / 365.25, [1, 2])
     return np.hstack([np.sin(angles), np.cos(angles)])
 
 
