@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +67,6 @@ class Progress:
     state: State
     tuner: AngleTuner
     length: float
-    scale: Array
     kind: Kind = "prior"
     #: A snapshot at a mode of the paths, if the reference is fitted around one.
     mode: Array | None = None
@@ -91,7 +91,6 @@ class Chain:
     ) -> None:
         self.target, self.prior, self.method, self.rng = target, prior, method, rng
         self._watched = watched(target)
-        self._smoother: Smoother | None = None
 
     @property
     def snapshot(self) -> Array:
@@ -103,9 +102,10 @@ class Chain:
         """The step size."""
         return self.method.angle or min(self.progress.tuner.angle, QUARTER_TURN)
 
-    def _fitter(self, scale: Array) -> Fitter:
-        self._smoother = self._smoother or Smoother(self.target)
-        return Fitter(self._smoother, scale, self.rng, centred=not self.method.kicks)
+    @cached_property
+    def _fitter(self) -> Fitter:
+        smoother = Smoother(self.target)
+        return Fitter(smoother, self.prior.scale, self.rng, centred=not self.method.kicks)
 
     def _kernel(self, reference: Reference | None, at: Array) -> Kernel | None:
         """A kernel at a snapshot, unless the reference failed or gives it no density."""
@@ -127,7 +127,7 @@ class Chain:
         tuner, length = AngleTuner(self.method.acceptance), SHORTEST * self.method.trajectories
         if not self.method.trajectories:  # Even the shortest jittered step may be a quarter turn.
             tuner.largest = 8.0
-        self.progress = Progress(kernel.reference, kernel.state, tuner, length, self.prior.scale)
+        self.progress = Progress(kernel.reference, kernel.state, tuner, length)
         self.progress.iterations = self.method.iterations or 1
         self.kernel = kernel
 
@@ -137,7 +137,7 @@ class Chain:
         if not self.target.layout.differentiable:
             self._start_without_gradient(position)
             return
-        fitter = self._fitter(self.prior.scale)
+        fitter = self._fitter
         search = Search(fitter.smoother, fitter.scale, self.rng)
         optima = search.widely(self.prior.thetas) if position is None else search.near(position)
         if not optima:
@@ -149,7 +149,7 @@ class Chain:
 
     def start_at(self, optimum: Optimum) -> None:
         """Start at a draw around an optimum, with the reference that moves furthest."""
-        fitter = self._fitter(self.prior.scale)
+        fitter = self._fitter
         choice = scout(fitter, optimum, compare=self.method.fitted)
         if choice is None:
             raise NoStartError
@@ -236,7 +236,8 @@ class Chain:
         progress = self.progress
         if last:
             progress.tuner.settle()
-            self._smoother, progress.snapshots = None, []
+            progress.snapshots = []
+            vars(self).pop("_fitter", None)  # Its work arrays are large, and needed no more.
         if len(progress.series) < 15:
             return
         first, second = correlations(np.array(progress.series), self.target.parameters)
@@ -274,7 +275,7 @@ class Chain:
             if target.parameters:
                 self._adopt(without_gradient(target, self.prior, progress.reference, draws))
             return
-        fitter, widths = self._fitter(progress.scale), progress.reference.frame.scale
+        fitter, widths = self._fitter, progress.reference.frame.scale
         # A trial can miss the rare steep places that then make the step collapse.
         collapsed = progress.kind == "fitted" and self.method.trajectories and self.angle < 0.04
         if collapsed and self._adopt(fitter.brownian([self.snapshot], widths, draws)):
