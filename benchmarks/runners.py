@@ -19,12 +19,11 @@ def run_pathspace(case: Case, seeds: Sequence[int], draws: int = DRAWS) -> Itera
     step = warm_step(model, case.variables)
     setup = time.process_time() - begun
     for seed in seeds:
-        watch, begun = _Stopwatch(), time.process_time()
-        idata = sample(
-            model, draws, step=step, var_names=case.variables, random_seed=seed, callback=watch
-        )
+        begun, wall = time.process_time(), time.perf_counter()
+        idata = sample(model, draws, step=step, var_names=case.variables, random_seed=seed)
         total = time.process_time() - begun
-        seconds = watch.cpu_seconds(idata.posterior.attrs["sampling_time"])
+        # The phase's time is by the wall clock, so any waiting for a core is taken out.
+        seconds = idata.posterior.attrs["sampling_time"] * total / (time.perf_counter() - wall)
         found = {name: idata.posterior[name].to_numpy() for name in case.variables}
         evaluations = float(idata.sample_stats["n_steps"].sum())
         yield Run(found, evaluations, seconds, setup + total - seconds)
@@ -44,21 +43,3 @@ def sample(model: pm.Model, draws: int = DRAWS, **options: Any) -> xr.DataTree:
     """Call `ps.sample` with no progress bar, by default on one core and with no checks."""
     defaults = {"chains": CHAINS, "cores": 1, "compute_convergence_checks": False}
     return ps.sample(draws, model=model, progressbar=False, **defaults | options)
-
-
-class _Stopwatch:
-    """A callback for `pm.sample` that finds how long the process waited for a core."""
-
-    def __init__(self) -> None:
-        self._first: float | None = None
-        self._waited = 0.0
-
-    def __call__(self, **_: Any) -> None:
-        lag = time.perf_counter() - time.process_time()
-        if self._first is None:
-            self._first = lag
-        self._waited = lag - self._first
-
-    def cpu_seconds(self, wall_seconds: float) -> float:
-        """Remove the waiting from the phase's wall time, except any during the first step."""
-        return wall_seconds - self._waited

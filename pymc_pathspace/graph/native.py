@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from hashlib import sha256
 from itertools import batched
-from typing import Any
+from typing import Any, NoReturn
 
 import numba
 import numpy as np
@@ -91,6 +91,11 @@ class NativeFunction:
         for result in results:
             table += (0, 0) if result is None else (result.ctypes.data, result.size)
         return Binding(address, table, (arguments, results))
+
+    def explain_failure(self, inputs: Arrays) -> NoReturn:
+        """Called from Python, the function raises what compiled code could only report."""
+        self.function(*(inputs[key] for key in self.input_keys))
+        raise ValueError("a recorded variable changed its shape during sampling.")
 
     def bind_anywhere(self, inputs: int, outputs: int) -> Binding:
         """Bind a function of one vector, whose caller puts its own pointers in the table.

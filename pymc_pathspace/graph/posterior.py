@@ -13,7 +13,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph import Apply, FunctionGraph, Variable
+from pytensor.graph import Apply, FunctionGraph, Variable, clone_replace
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 
@@ -73,6 +73,15 @@ def _groups(graph: FunctionGraph, own: set[Variable]) -> list[_Group]:
     return groups
 
 
+def _paths(groups: list[_Group]) -> list[tuple[Variable, int, slice]]:
+    found = []
+    for i, group in enumerate(groups):
+        copies = clone_replace([node.outputs[0] for node in group.nodes])
+        ends = np.cumsum([0, *(member.recursion.states for member in group.members)]).tolist()
+        found += [(path, i, slice(*ends[k : k + 2])) for k, path in enumerate(copies)]
+    return found
+
+
 def _choose_dials(model: Any, sizes: dict[Variable, int], room: int) -> list[Variable]:
     """The parameters most likely to be scales: small ones, and those with bounds first."""
 
@@ -112,6 +121,8 @@ class Posterior:
         self.noises: dict[str, tuple[int, slice]] = {}
         #: The laws of the paths in each stack, in the order of their states and noises.
         self.laws = [[node.op.law for node in group.nodes] for group in groups]
+        #: The graph of each path in the model's value variables, its stack and its columns.
+        self.paths = _paths(groups)
         self._inputs: dict[Any, Variable] = {("value", value.name): value for value in fixed}
         self._outputs: dict[Any, Variable] = {}
 
@@ -172,7 +183,7 @@ class Posterior:
             for node, member in zip(*group, strict=True)
             for b in member.own_blocks
         ]
-        path, weight, noise = (
+        path, weight, noise, log_jacobian = (
             Solve(law)
             .make_node(
                 self._input((i, "programs"), (2,), "int64"),
@@ -186,6 +197,7 @@ class Posterior:
             .outputs
         )
         self._outputs |= {(i, "path"): path, (i, "weight"): weight, (i, "noise"): noise}
+        self._outputs[i, "log jacobian"] = log_jacobian
         self._outputs |= {(i, "block", b): block for b, block in enumerate(blocks)}
         states = noises = 0
         parts = []
@@ -207,7 +219,8 @@ class Posterior:
         likelihood = sum(data, zero)
         density = sum(prior, zero) + self._input("power", ()) * likelihood
         self._outputs["energy"] = -(density + log_jacobian)
-        self._outputs["log density"] = density - noises * LOG_ROOT_TWO_PI
+        added = (self._outputs.pop((i, "log jacobian")) for i in range(len(self.laws)))
+        self._outputs["log density"] = density - sum(added, zero) - noises * LOG_ROOT_TWO_PI
         self._outputs["log likelihood"] = likelihood
         self._outputs = dict(
             zip(self._outputs, rewrite_pregrad(list(self._outputs.values())), strict=True)
@@ -232,7 +245,7 @@ class Posterior:
         """Compile now what every chain will need, so that forked chains inherit it."""
         self.function.compile()
         for feedback, *_ in self.layout.stacks:
-            likely = Form.STRAIGHT if feedback.can_straighten else Form.NOISE
+            likely = Form.STRAIGHT if feedback.prefers_straight else Form.NOISE
             for form in [Form.PRIOR, *[Form.FIXED, likely] * self.layout.differentiable]:
                 feedback.variant(form).addresses()
 

@@ -55,7 +55,7 @@ class Law:
         """The path and its log weight. No noise means zero noise."""
         noise = pt.constant(np.zeros(self.noise_shape)) if noise is None else noise
         segments = pt.constant(self.recursion.segments)
-        path, weight, _ = Solve(self).make_node(Programs(self)(), segments, noise, *blocks).outputs
+        path, weight, *_ = Solve(self).make_node(Programs(self)(), segments, noise, *blocks).outputs
         return path, weight
 
 
@@ -118,13 +118,17 @@ class _Sweep(Op):
 
 
 class Solve(_Sweep):
-    """From ``(programs, segments, noise, *blocks)`` to ``(path, log weight, records)``."""
+    """From ``(programs, segments, noise, *blocks)`` to ``(path, log weight, records, log J)``.
+
+    J is the Jacobian of any change of variables. The weight includes it, and carries its gradient.
+    """
 
     @override
     def make_node(self, *inputs: Variable) -> Apply:
         law, arguments = self.law, list(inputs)
         arguments[NOISE_INPUT] = pt.specify_shape(arguments[NOISE_INPUT], law.noise_shape)
-        shapes = (law.grid.shape + law.state_shape, (), (law.recursion.rows, law.recursion.records))
+        records = law.recursion.rows, law.recursion.records
+        shapes = (law.grid.shape + law.state_shape, (), records, ())
         return Apply(self, arguments, [pt.tensor(dtype="float64", shape=s) for s in shapes])
 
     @override
@@ -133,9 +137,9 @@ class Solve(_Sweep):
         return [
             f"path = np.empty(a0.shape[:-1] + {self.law.state_shape})",
             f"records = np.empty((path.size // {recursion.states}, {recursion.records}))",
-            f"state, weight = np.zeros({recursion.states}), np.zeros(())",
-            f"run_loop(programs[0], segments, (state, {', '.join(names)}, path, weight, records))",
-            "return path, weight, records",
+            f"state, sums = np.zeros({recursion.states}), np.zeros(2)",
+            f"run_loop(programs[0], segments, (state, {', '.join(names)}, path, sums, records))",
+            "return path, np.array(sums[0]), records, np.array(sums[1])",
         ]
 
     @override
@@ -148,7 +152,7 @@ class Solve(_Sweep):
     @override
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         connected = self._differentiable()
-        return [[i in connected, i in connected, False] for i in range(len(node.inputs))]
+        return [[i in connected, i in connected, False, False] for i in range(len(node.inputs))]
 
     @override
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:

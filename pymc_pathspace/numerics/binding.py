@@ -56,6 +56,18 @@ def invoke(typing_context: Any, address: Any, words: Any) -> Any:
     return types.int64(types.int64, words), generate
 
 
-#: For our kernels. Sums may be reordered, but NaN and infinity keep their meaning, so that a
-#: proposal with a NaN energy is rejected.
-compiled = njit(cache=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
+# Sums may be reordered, but NaN and infinity keep their meaning, so that a proposal with a NaN
+# energy is rejected. Most kernels allocate nothing, since counting references slows both
+# compiling and a step on a short path.
+_OPTIONS = {
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+#: For kernels that Python calls.
+compiled = njit(cache=True, **_OPTIONS)
+#: For those that do allocate.
+allocating = njit(cache=True, **_OPTIONS | {"_nrt": True})
+#: For their parts. These compile faster, but a call from Python would crash.
+part = njit(no_cpython_wrapper=True, **_OPTIONS)

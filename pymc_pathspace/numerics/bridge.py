@@ -39,8 +39,8 @@ class Ratios:
         self._constant = reference.log_determinant + target.parameters * LOG_ROOT_TWO_PI
 
     def _energy(self, w: Array) -> float:
-        self.target.position[:] = self.reference.frame.position(w)
-        return self.target.energy(self._binding)
+        self.target.position[:], log_jacobian = self.reference.frame.position(w)
+        return self.target.energy(self._binding) - log_jacobian
 
     def _at(self, w: Array) -> float:
         """It leaves the target's snapshot at w."""

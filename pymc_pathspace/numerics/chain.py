@@ -17,7 +17,7 @@ from pymc_pathspace.numerics.fitting.reference import (
 )
 from pymc_pathspace.numerics.fitting.search import Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
-from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, State
+from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink, State
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.scouting import Kind, scout
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
@@ -39,7 +39,7 @@ _PILOT = 24
 #: Limits for one stored draw. Work is evaluations times the size of the position.
 _MAX_EVALUATIONS, _MAX_WORK = 400, 4e7
 #: About what storing a draw costs, in the units of `Target.work`.
-_OPERATIONS_OF_A_DRAW = 70_000
+_OPERATIONS_OF_A_DRAW = 20_000
 #: Modes with less than this share of the largest one's mass are ignored.
 _NEGLIGIBLE = 0.01
 
@@ -57,12 +57,15 @@ class Method(NamedTuple):
     acceptance: float
     angle: float | None = None
     iterations: int | None = None
+    #: Whether to do without kicks if the reference is close enough.
+    gliding: bool = False
 
 
 @dataclass
 class Progress:
     """All that a chain has learnt, and where it is. It holds no addresses, so it can be stored."""
 
+    method: Method
     reference: Reference
     state: State
     tuner: AngleTuner
@@ -127,7 +130,7 @@ class Chain:
         tuner, length = AngleTuner(self.method.acceptance), SHORTEST * self.method.trajectories
         if not self.method.trajectories:  # Even the shortest jittered step may be a quarter turn.
             tuner.largest = 8.0
-        self.progress = Progress(kernel.reference, kernel.state, tuner, length)
+        self.progress = Progress(self.method, kernel.reference, kernel.state, tuner, length)
         self.progress.iterations = self.method.iterations or 1
         self.kernel = kernel
 
@@ -149,10 +152,12 @@ class Chain:
 
     def start_at(self, optimum: Optimum) -> None:
         """Start at a draw around an optimum, with the reference that moves furthest."""
-        fitter = self._fitter
-        choice = scout(fitter, optimum, compare=self.method.fitted)
+        fitter, method = self._fitter, self.method
+        choice = scout(fitter, optimum, method.fitted, glide=method.gliding or not method.kicks)
         if choice is None:
             raise NoStartError
+        if choice.close and method.kicks:
+            self.method = method._replace(kicks=False, trajectories=False, acceptance=0.45)
         reference: Reference | None = choice.reference
         if not self.method.fitted:
             reference = fitter.prior([choice.snapshot], optimum.quadratic.sds())
@@ -161,7 +166,9 @@ class Chain:
             self.progress.kind = choice.kind
             self.progress.mode = optimum.mode.snapshot if choice.kind == "fitted" else None
         self.progress.tuner.angle = choice.angle
-        if not (self.method.fitted and self.method.trajectories):
+        if choice.close and not self.target.parameters:
+            self.progress.tuner.angle = self.progress.tuner.largest
+        elif not (self.method.fitted and self.method.trajectories):
             self._pilot(2 * _PILOT)
 
     def _start_without_gradient(self, position: Array | None) -> None:
@@ -187,7 +194,7 @@ class Chain:
 
     def restore(self, progress: Progress) -> None:
         """Continue from stored progress."""
-        self.progress = progress
+        self.progress, self.method = progress, progress.method
         self.kernel = Kernel(self.target, progress.reference, self.method.kicks)
         self.kernel.move_to(progress.state.w)
         self._use(self.kernel)
@@ -208,6 +215,10 @@ class Chain:
         """Make the transitions for one stored draw."""
         return self.kernel.advance(self.rng, self._move(), self.progress.iterations)
 
+    def draw_into(self, sink: Sink, log: Array) -> int:
+        """Make a stored draw for each row of a log, as `Kernel.draw` does."""
+        return self.kernel.draw(self.rng, self._move(), self.progress.iterations, sink, log)
+
     def tune(self, total: int) -> Outcome:
         """Make one of `total` tuning draws, and learn from it."""
         progress, outcome = self.progress, self.draw()
@@ -215,9 +226,7 @@ class Chain:
             # A trajectory that blows up shows a funnel, whose neck needs shorter steps.
             goal = progress.tuner.goal
             progress.tuner.goal = max(goal, min(goal + 0.04, 0.95))
-        progress.tuner.update(
-            outcome.acceptance - 3 * self.method.trajectories * outcome.divergences
-        )
+        progress.tuner.update(outcome.acceptance - 3 * outcome.divergences)
         progress.thetas.append(self.target.theta_of(self.snapshot).copy())
         progress.series.append(self.snapshot[self._watched])
         progress.outcomes.append(outcome)
@@ -262,9 +271,9 @@ class Chain:
         """The transitions for each draw. `cost` is the evaluations for each transition."""
         most = min(_MAX_EVALUATIONS, _MAX_WORK / self.target.size) / cost
         count = next_iterations(self.progress.iterations, correlation, last)
-        if last and not self.method.trajectories and acceptance < 0.9:
+        if last and not self.method.trajectories and acceptance < 0.8:
             count *= 2  # Single steps stick now and then for longer than tuning shows.
-        if last and self.target.stacks and self.target.layout.differentiable:
+        if last and self.target.stacks and self.method.kicks:
             # On a short path, transitions cost less than storing a draw does.
             count = max(count, min(3, math.ceil(_OPERATIONS_OF_A_DRAW / (cost * self.target.work))))
         return max(1, int(min(count, most)))
@@ -282,6 +291,9 @@ class Chain:
             progress.kind, progress.mode, progress.tuner.angle = "brownian", None, 0.1
         elif not (target.parameters or target.fixed):
             return
+        elif progress.kind == "guided":
+            snapshots = [*progress.snapshots, self.snapshot]
+            self._adopt(fitter.guided_again(progress.reference, snapshots, draws))
         elif progress.mode is None:
             broad = fitter.brownian if progress.kind == "brownian" else fitter.prior
             self._adopt(broad([*progress.snapshots, self.snapshot], widths, draws))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from pymc_pathspace.numerics.binding import compiled
+from pymc_pathspace.numerics.binding import allocating
 from pymc_pathspace.numerics.recursion import Array
 
 
@@ -50,7 +50,7 @@ def elements(widths: Array, springs: Array, free: NDArray[np.bool_]) -> Elements
     return Elements(assembled(widths, 1 / 3, 1 / 6), stiffness, rows, components)
 
 
-@compiled
+@allocating
 def factorise(A: Bands, scale: float, K: Bands) -> Bands:
     """The Cholesky factor of ``A + scale K``."""
     L = Bands(np.empty_like(A.diagonal), np.empty_like(A.below))
@@ -61,7 +61,7 @@ def factorise(A: Bands, scale: float, K: Bands) -> Bands:
     return L
 
 
-@compiled
+@allocating
 def solve_lower(L: Bands, x: Array) -> None:
     """Replace x by ``inverse(L) @ x``."""
     last = 0.0
@@ -69,7 +69,7 @@ def solve_lower(L: Bands, x: Array) -> None:
         last = x[i] = (x[i] - L.below[i] * last) / L.diagonal[i]
 
 
-@compiled
+@allocating
 def solve_upper(L: Bands, x: Array) -> None:
     """Replace x by ``inverse(L.T) @ x``."""
     carried = 0.0

@@ -15,10 +15,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from pymc_pathspace.numerics import guide
 from pymc_pathspace.numerics.recursion import (
     FIRST_BLOCK,
     NOISE,
@@ -45,7 +46,10 @@ from pymc_pathspace.numerics.symbolic.expression import (
     with_buffer,
 )
 from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, Program, compile_loop
-from pymc_pathspace.numerics.transition import Triangular, dot, times
+from pymc_pathspace.numerics.transition import Transition, Triangular, dot, times
+
+#: With more states, undoing the drift costs too much.
+_MAX_STRAIGHT = 6
 
 
 class Form(Enum):
@@ -56,10 +60,11 @@ class Form(Enum):
     NOISE = "With dials, and the pull in units of noise."
     STATE = """The pull is divided by the noise level, so that it still lands on precise data
         when that level changes."""
-    STRAIGHT = """The pull replaces the drift of a scalar diffusion, which then enters only the
-        weight. The path is linear in eta, and no step waits for the drift. Its xi gives the path
-        back only to round-off."""
+    STRAIGHT = """The pull replaces the drift of the components that have noise, which then enters
+        only the weight. A scalar path is linear in eta, and no step waits for the drift. Its xi
+        gives the path back only to round-off."""
     STRAIGHT_EXACT = "The same map through the true step, for dynamics that magnify round-off."
+    GUIDED = "For a scalar path: as STATE, with terms that are not linear in it; see `guide`."
 
     @property
     def straight(self) -> bool:
@@ -86,6 +91,44 @@ def _level(x: Value) -> Value:
     return next((part for part, arg in zip(parts, x.args, strict=False) if part is arg), parts[0])
 
 
+def _with_noise_last(step: Step, xi: Values) -> list[Value] | None:
+    """A linear step, arranged for noise that is known late. A bridge forgets its round-off."""
+    slopes = jacobian(step.state, [read(STATE, 0), read(NOISE, 0)]).ravel()
+    if _reads(STATE, *slopes) or _reads(NOISE, *slopes):
+        return None
+    return list(with_buffer(step.state, NOISE, [0.0]) + slopes[1] * xi)
+
+
+class _Drift(NamedTuple):
+    """Some components of a step, as many as its noises: their mean change, and their root."""
+
+    components: list[int]
+    change: Values
+    root: Values
+
+    @classmethod
+    def of(cls, step: Step, noises: int) -> "_Drift | None":
+        """Those of a step, if their drift is not linear and the noise can undo it."""
+        z, xi, zero = reads(STATE, len(step.state)), list(reads(NOISE, noises)), np.zeros(noises)
+        root = jacobian(step.state, xi)
+        if step.log_weight != 0 or (len(z) == 1 and _reads(NOISE, *root.ravel())):
+            return None
+        mean = with_buffer(step.state, NOISE, zero)
+        root = with_buffer(root.ravel(), NOISE, zero).reshape(root.shape)
+        # Noise reaches some components only through the drift, and too weakly to steer them.
+        direct = [i for i, row in enumerate(root) if any(x != 0 for x in row)]
+        direct.sort(key=lambda i: all(_reads(STATE, x) for x in root[i] if x != 0))
+        own = sorted(Transition(mean, root, tuple(direct)).independent())
+        if len(own) < noises or not _reads(STATE, *jacobian(list(mean[own]), list(z)).ravel()):
+            return None
+        return cls(own, (mean - z)[own], root[own])
+
+    def noise_for(self, change: Values) -> Values:
+        """The noise that adds this to the components."""
+        factor = Triangular.of(self.root)
+        return times(factor.basis.T, factor.solve(change))
+
+
 class Feedback:
     """The variants of one recursion that a sampler runs, one for each form.
 
@@ -100,8 +143,6 @@ class Feedback:
         self.width = gain_count(d, m)
         self.gain_columns = slice(m, m + m * d)
         self.diagonal_columns = m + m * d + np.flatnonzero(np.equal(*np.triu_indices(m)))
-        #: The layout of dialled gains. Columns load as vectors, but many would thrash the cache.
-        self.order: Literal["C", "F"] = "F" if self.width * (1 + dials) <= 48 else "C"
         self._gains = FIRST_BLOCK + len(recursion.blocks)
         self._built: dict[Any, Any] = {}
 
@@ -114,29 +155,39 @@ class Feedback:
             self._built[make.__name__, form] = make(form)
         return self._built[make.__name__, form]
 
+    def _columns(self, form: Form) -> int:
+        width = guide.WIDTH if form is Form.GUIDED else self.width
+        return width * (1 if form is Form.FIXED else 1 + self.dials)
+
+    def order(self, form: Form) -> Literal["C", "F"]:
+        """The layout of the gains. Columns load as vectors, but many would thrash the cache."""
+        return "F" if form is not Form.FIXED and self._columns(form) <= 48 else "C"
+
     @cached_property
-    def _drifts(self) -> dict[Step, tuple[Value, Value]]:
-        """For each step that can be straightened: its mean change, and its noise coefficient."""
-        if not self.recursion.states == self.recursion.noises == 1:
-            return {}
-        found, z, xi = {}, read(STATE, 0), read(NOISE, 0)
-        for step in self.recursion.steps:
-            (mean,), (scale,) = with_buffer(step.state, NOISE, [0]), jacobian(step.state, [xi])[0]
-            affine = scale != 0 and not _reads(NOISE, scale)
-            if affine and step.log_weight == 0 and _reads(STATE, *jacobian([mean], [z])[0]):
-                found[step] = mean - z, scale
-        return found
+    def _drifts(self) -> dict[Step, _Drift]:
+        """Those of the steps that can be straightened."""
+        recursion = self.recursion
+        steps = recursion.steps if 0 < recursion.noises <= recursion.states <= _MAX_STRAIGHT else ()
+        return {step: drift for step in steps if (drift := _Drift.of(step, recursion.noises))}
 
     @property
     def can_straighten(self) -> bool:
         """Whether there is a nonlinear drift for the straight forms to replace."""
         return bool(self._drifts)
 
+    @property
+    def prefers_straight(self) -> bool:
+        """Whether those forms are also the cheapest."""
+        return self.recursion.states == 1 and self.can_straighten
+
     @cached_property
-    def straightened_rows(self) -> Indices:
-        """The rows in which they replace it."""
-        kinds = [kind for kind, step in enumerate(self.recursion.steps) if step in self._drifts]
-        return np.flatnonzero(np.isin(self.recursion.kinds, kinds))
+    def straightened(self) -> list[tuple[Indices, list[int]]]:
+        """For each kind of step in which they replace it: the rows, and the components."""
+        return [
+            (np.flatnonzero(self.recursion.kinds == kind), self._drifts[step].components)
+            for kind, step in enumerate(self.recursion.steps)
+            if step in self._drifts
+        ]
 
     def _levels(self, step: Step, form: Form) -> Values:
         """For each source of noise, the unit in which its pull is written."""
@@ -155,44 +206,54 @@ class Feedback:
         gain = row[self.gain_columns].reshape(m, d) * float(_reads(STATE, *step.state))
         return row[:m], gain, scale
 
-    def _row(self, step: Step, form: Form) -> tuple[Values, Values, Values]:
+    def _dialled(self, form: Form) -> Values:
+        """A row of gains, at the dials' present values."""
         dials = 0 if form is Form.FIXED else self.dials
-        row, *slopes = reads(self._gains, self.width * (1 + dials)).reshape(1 + dials, -1)
+        row, *slopes = reads(self._gains, self._columns(form)).reshape(1 + dials, -1)
         if dials:
             change = times(np.transpose(slopes), reads(self._gains + 2, dials))
+            if form is Form.GUIDED:
+                change[guide.WINDOW] = 0.0
             growth = values([apply("small_exp", x) for x in change[self.diagonal_columns]])
             diagonal, row = row[self.diagonal_columns] * growth, row + change
             row[self.diagonal_columns] = diagonal
-        return self._unpack(row, step)
+        return row
 
-    def _noise(self, step: Step, form: Form) -> Values:
-        """The model's noise xi, from eta."""
+    def _noise(self, step: Step, form: Form) -> tuple[Values, Values, Value]:
+        """The model's noise xi from eta, its Jacobian, and the state's part in the log of that."""
         eta, z = reads(NOISE, self.recursion.noises), reads(STATE, self.recursion.states)
         if form is Form.PRIOR:
-            return eta
-        centre, gain, scale = self._row(step, form)
-        if form.straight and step in self._drifts:
-            change, coefficient = self._drifts[step]
-            return times(scale, eta) + divide(centre[0] + dot(gain[0], z) - change, coefficient)
+            return eta, values(np.eye(len(eta))), 0.0
+        row = self._dialled(form)
+        centre, gain, scale = self._unpack(row[: self.width], step)
+        if form.straight and (drift := self._drifts.get(step)):
+            pull = centre + times(gain, z) - drift.change
+            return times(scale, eta) + drift.noise_for(pull), scale, 0.0
         units = values([divide(1.0, level) for level in self._levels(step, form)])
+        if form is Form.GUIDED and _reads(STATE, *step.state):
+            xi, slope, log_factor = guide.guided(row, z[0], eta[0], units[0])
+            return values([xi]), values([[slope]]), log_factor
         rows = np.column_stack([centre * units, scale, gain * units[:, None]])
         # The state comes last, because the next step has to wait for whatever follows it.
-        return values([dot(row, [1.0, *eta, *z]) for row in rows])
+        return values([dot(row, [1.0, *eta, *z]) for row in rows]), scale, 0.0
 
     def _steered(self, step: Step, form: Form) -> Step:
-        xi = values([apply("keep", x) for x in self._noise(step, form)])
+        noise, _, log_jacobian = self._noise(step, form)
+        xi = values([apply("keep", x) for x in noise])
         *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
-        if form is Form.STRAIGHT and step in self._drifts:
-            centre, gain, scale = (x.item() for x in self._row(step, form))
-            rest = centre + self._drifts[step][1] * (scale * read(NOISE, 0))
+        if form is Form.STRAIGHT and self.prefers_straight and step in self._drifts:
+            centre, gain, scale = self._dialled(form)
+            rest = centre + self._drifts[step].root.item() * (scale * read(NOISE, 0))
             state = [rest + (1 + gain) * read(STATE, 0)]
-        return Step(tuple(state), weight - 0.5 * dot(xi, xi), record=tuple(xi))
+        if form is Form.GUIDED and step.log_weight != 0:
+            state = _with_noise_last(step, xi) or state
+        weight = weight - 0.5 * dot(xi, xi) + log_jacobian
+        return Step(tuple(state), weight, record=tuple(xi), log_jacobian=log_jacobian)
 
     def _variant(self, form: Form) -> Recursion:
         recursion = self.recursion
-        by_columns = self.order == "F" and form is not Form.FIXED
-        width = self.width * (1 if form is Form.FIXED else 1 + self.dials)
-        blocks = [Block(width, Access.COLUMNS if by_columns else Access.ROW)]
+        access = Access.COLUMNS if self.order(form) == "F" else Access.ROW
+        blocks = [Block(self._columns(form), access)]
         blocks += [Block(recursion.states, Access.ROW)]
         blocks += [Block(self.dials, constant=False)] * bool(self.dials)
         given = Step(tuple(reads(self._gains + 1, recursion.states)))
@@ -211,8 +272,12 @@ class Feedback:
         segments[segments[:, 1] >= horizon, 0] = len(self.recursion.steps)
         return segments
 
-    def _on_path(self, inputs: tuple[Buffer, ...], rows: list[Values]) -> Program:
-        """The loop that writes these rows, one for each kind of step, along a stored path."""
+    def on_path(self, rows: list[Values], inputs: tuple[Buffer, ...] | None = None) -> Program:
+        """The loop that writes these rows, one for each kind of step, along a stored path.
+
+        Buffers: by default the path, its xi and the blocks; then the result.
+        """
+        inputs = inputs or self.recursion.inputs(Access.ROW)
         lagged = (
             substitute(row, lambda s: read(STATE, s.column, 1) if s.buffer == STATE else None)
             for row in rows
@@ -221,19 +286,22 @@ class Feedback:
         return compile_loop(Loop((*inputs, Buffer(len(rows[0]), Access.ROW)), bodies))
 
     def _conversion(self, form: Form) -> Program:
-        z, xi, row = read(STATE, 0), read(NOISE, 0), reads(self._gains, self.width)
+        z, xi = reads(STATE, self.recursion.states), reads(NOISE, self.recursion.noises)
+        row = reads(self._gains, self.width)
 
         def convert(step: Step) -> Values:
             centre, gain, _ = self._unpack(row, step)
             levels, rest = self._levels(step, form), row[self.gain_columns.stop :]
-            if form.straight and step in self._drifts:
-                slope, level = jacobian(step.state, [z, xi])[0]
-                offset = step.state[0] - slope * z + level * (centre[0] - xi)
-                return values([offset, slope - 1 + level * gain.item(), *rest])
+            if form.straight and (drift := self._drifts.get(step)):
+                state = values(step.state)[drift.components]
+                slope, root = jacobian(list(state), list(z)), jacobian(list(state), list(xi))
+                offset = state - times(slope, z) + times(root, centre - xi)
+                pull = slope - np.eye(len(z))[drift.components] + root @ gain
+                return values([*offset, *pull.ravel(), *rest])
             return values([*(centre * levels), *(gain * levels[:, None]).ravel(), *rest])
 
         inputs = (*self.recursion.inputs(Access.ROW), Buffer(self.width, Access.ROW))
-        return self._on_path(inputs, list(map(convert, self.recursion.steps)))
+        return self.on_path(list(map(convert, self.recursion.steps)), inputs)
 
     def conversion(self, form: Form) -> Program:
         """From fixed gains to this form. Buffers: a path, its xi, the blocks, and both gains."""
@@ -243,21 +311,28 @@ class Feedback:
         xi = reads(NOISE, self.recursion.noises)
 
         def solve(step: Step) -> Values:
-            misfit = xi - with_buffer(self._noise(step, form), NOISE, np.zeros(len(xi)))
-            *_, scale = self._row(step, form)
+            noise, scale, _ = self._noise(step, form)
+            misfit = xi - with_buffer(noise, NOISE, np.zeros(len(xi)))
             return Triangular(scale[::-1, ::-1], values([])).solve(misfit[::-1])[::-1]
 
         inputs = self.variant(form).inputs(Access.ROW)
-        return self._on_path(inputs, list(map(solve, self.recursion.steps)))
+        return self.on_path(list(map(solve, self.recursion.steps)), inputs)
 
     def inverse(self, form: Form) -> Program:
         """From a path and its xi to eta. Buffers: the path, xi, the variant's blocks, and eta."""
         return self._once(self._inverse, form)
 
-    def growth(self) -> Program:
-        """The factor by which each step of a scalar path multiplies an error in the one before.
+    def _growth(self, _: Form) -> Program:
+        steps = self.recursion.steps
+        return self.on_path([jacobian(step.state, [read(STATE, 0)])[0] for step in steps])
 
-        Buffers: the path, xi, the blocks, and the factors.
-        """
-        rows = [jacobian(step.state, [read(STATE, 0)])[0] for step in self.recursion.steps]
-        return self._on_path(self.recursion.inputs(Access.ROW), rows)
+    def growth(self) -> Program:
+        """The factor by which each step of a scalar path multiplies an error in the one before."""
+        return self._once(self._growth, Form.PRIOR)
+
+    def _units(self, form: Form) -> Program:
+        return self.on_path([self._levels(step, form) for step in self.recursion.steps])
+
+    def levels(self) -> Program:
+        """The unit in which each row's guided pull is written."""
+        return self._once(self._units, Form.GUIDED)

@@ -1,17 +1,19 @@
 """The affine map from the sampler's white coordinates w to the position (theta, eta).
 
-``v = w + U' (D - 1) U w`` corrects a few directions. Then ``theta = centre + scale root v`` on
-the parameters, and ``eta = centre + v + shear' (theta - centre)`` on the noise.
+``v = w + U' (D - 1) U w`` corrects a few directions. Then ``theta = centre + scale warp(root v)``
+on the parameters, and ``eta = centre + v + shear' (theta - centre)`` on the noise.
 """
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.binding import compiled
+from pymc_pathspace.numerics.binding import compiled, part
 from pymc_pathspace.numerics.recursion import Array, Indices
+from pymc_pathspace.numerics.skew import fit_skews, unwarp, warp
 
 
 class Frame(NamedTuple):
@@ -26,6 +28,8 @@ class Frame(NamedTuple):
     spans: Indices
     directions: Array
     stretches: Array
+    #: For each parameter, that of its warp; see `skew`.
+    skews: Array
 
     @classmethod
     def of(cls, centre: Array, root: Array, shear: Array | None = None) -> Frame:
@@ -42,7 +46,17 @@ class Frame(NamedTuple):
                 span[1] += 1
                 row[: span[0]] = row[span[1] :] = 0.0
         dense, shear = np.ascontiguousarray(dense), np.ascontiguousarray(shear)
-        return cls(centre, scale, dense, shear, spans, np.zeros((0, len(centre))), np.zeros(0))
+        directions, skews = np.zeros((0, len(centre))), np.zeros(len(scale))
+        return cls(centre, scale, dense, shear, spans, directions, np.zeros(0), skews)
+
+    def skewed(self, draws: Array) -> Frame:
+        """With the skew of some draws of the parameters, and their mean and spread as before."""
+        skews, means, sds = fit_skews(draws)
+        scale, centre = self.scale / sds, self.centre.copy()
+        centre[: len(scale)] -= scale * means
+        if len(self.shear):
+            centre[len(scale) :] -= (scale * means) @ self.shear
+        return self._replace(centre=centre, scale=scale, skews=skews)
 
     @property
     def parameter_root(self) -> Array:
@@ -51,15 +65,14 @@ class Frame(NamedTuple):
 
     @property
     def log_determinant(self) -> float:
-        """The log Jacobian of the map."""
+        """The log Jacobian of the map, without the warps."""
         diagonal = np.log(self.scale).sum() + np.log(self.stretches).sum()
         return float(diagonal + np.linalg.slogdet(self.root)[1])
 
-    def position(self, w: Array) -> Array:
-        """The position with these white coordinates."""
+    def position(self, w: Array) -> tuple[Array, float]:
+        """The position with these white coordinates, and the log Jacobian of the warps."""
         position = np.empty_like(w)
-        place(self, w, position)
-        return position
+        return position, _place(self, w, position, np.empty((2, len(self.scale))))
 
     def whiten(self, position: Array) -> Array:
         """The white coordinates of a position."""
@@ -67,12 +80,14 @@ class Frame(NamedTuple):
         if len(self.shear):
             v[count:] -= v[:count] @ self.shear
         v[:count] /= self.scale
+        if len(warped := np.flatnonzero(self.skews)):
+            v[warped] = unwarp(v[warped], self.skews[warped])
         if len(self.root):
             v[:count] = np.linalg.solve(self.root, v[:count])
         return v + ((1 / self.stretches - 1) * (self.directions @ v)) @ self.directions
 
 
-@compiled
+@part
 def inner(a: Array, b: Array) -> float:
     """The inner product. BLAS would cost a call, and its threads would reorder the sum."""
     result = 0.0
@@ -81,55 +96,67 @@ def inner(a: Array, b: Array) -> float:
     return result
 
 
-@compiled
+@part
 def add_multiple(target: Array, factor: float, source: Array) -> None:
     """Do ``target += factor * source``."""
     for i in range(len(target)):
         target[i] += factor * source[i]
 
 
-@compiled
+@part
 def copy(target: Array, source: Array) -> None:
     """``target[:] = source``, which takes numba seconds to compile."""
     for i in range(len(target)):
         target[i] = source[i]
 
 
-@compiled
+@part
 def _stretch(frame: Frame, v: Array) -> None:
     for j in range(len(frame.stretches)):
         direction = frame.directions[j]
         add_multiple(v, (frame.stretches[j] - 1) * inner(direction, v), direction)
 
 
-@compiled
-def place(frame: Frame, w: Array, position: Array) -> None:
-    """Write the position with white coordinates w."""
-    count = len(frame.scale)
+@part
+def place(frame: Frame, w: Array, position: Array, room: Array) -> float:
+    """Write the position with white coordinates w. Returns the log Jacobian of the warps.
+
+    `room` has two rows for the parameters. The second keeps the warps' log slopes.
+    """
+    count, theta, log_jacobian = len(frame.scale), room[0], 0.0
     copy(position, w)
     _stretch(frame, position)
-    theta, eta = position[:count].copy(), position[count:]
+    copy(theta, position)
     for i in range(count):
-        position[i] = frame.scale[i] * (
-            inner(frame.root[i], theta) if len(frame.root) else theta[i]
-        )
+        mixed = inner(frame.root[i], theta) if len(frame.root) else theta[i]
+        warped, room[1, i] = warp(mixed, frame.skews[i])
+        position[i] = frame.scale[i] * warped
+        log_jacobian += room[1, i]
     for i in range(len(frame.shear)):
         first, end = frame.spans[i, 0], frame.spans[i, 1]
-        add_multiple(eta[first:end], position[i], frame.shear[i, first:end])
+        add_multiple(position[count + first : count + end], position[i], frame.shear[i][first:])
     add_multiple(position, 1.0, frame.centre)
+    return log_jacobian
 
 
-@compiled
-def pull_back(frame: Frame, gradient: Array, result: Array) -> None:
-    """Write the gradient in w, from the gradient in the position."""
-    count = len(frame.scale)
+_place = compiled(place.py_func)
+
+
+@part
+def pull_back(frame: Frame, gradient: Array, result: Array, room: Array) -> None:
+    """After `place`, write the gradient in w of an energy less the log Jacobian of the warps."""
+    count, theta = len(frame.scale), room[0]
     copy(result, gradient)
-    theta, eta = gradient[:count].copy(), gradient[count:]
+    copy(theta, gradient)
     for i in range(len(frame.shear)):
         first, end = frame.spans[i, 0], frame.spans[i, 1]
-        theta[i] += inner(frame.shear[i, first:end], eta[first:end])
+        theta[i] += inner(gradient[count + first : count + end], frame.shear[i][first:])
     for i in range(count):
-        result[i] = 0.0 if len(frame.root) else frame.scale[i] * theta[i]
+        theta[i] *= frame.scale[i]
+        if frame.skews[i] != 0:
+            slope = math.exp(room[1, i])
+            theta[i] = theta[i] * slope - 2 * frame.skews[i] / (slope + 1 / slope)
+        result[i] = 0.0 if len(frame.root) else theta[i]
     for i in range(len(frame.root)):
-        add_multiple(result[:count], frame.scale[i] * theta[i], frame.root[i])
+        add_multiple(result[:count], theta[i], frame.root[i])
     _stretch(frame, result)

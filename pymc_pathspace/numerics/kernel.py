@@ -10,16 +10,17 @@ angle, which solves the Gaussian part exactly, and kicks again. With kicks of ta
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numba import typeof
 
-from pymc_pathspace.numerics.binding import compiled, invoke
+from pymc_pathspace.numerics.binding import compiled, invoke, part
 from pymc_pathspace.numerics.frame import Frame, add_multiple, copy, inner, place, pull_back
 from pymc_pathspace.numerics.normals import Bits, fill_normal, uniform
-from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY, Reference, Target
+from pymc_pathspace.numerics.recursion import Array, Indices
+from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, LOG_LIKELIHOOD, Reference, Target
 
 #: A share of the trajectories take shorter steps, which get into stiff tails and out again.
 _SHORT, _SHORT_SHARE = 0.4, 0.2
@@ -27,6 +28,7 @@ _SHORT, _SHORT_SHARE = 0.4, 0.2
 #: it met a region that the chain has no means to explore.
 DIVERGENCE = 1000.0
 MAX_STEPS = 256
+LOG_WIDTH = 6
 
 
 class Model(NamedTuple):
@@ -38,6 +40,8 @@ class Model(NamedTuple):
     position: Array
     gradient: Array
     snapshot: Array
+    #: For the frame's work.
+    room: Array
 
 
 class State(NamedTuple):
@@ -67,52 +71,71 @@ class Outcome(NamedTuple):
     nonfinite: int
 
 
-@compiled
+class Sink(NamedTuple):
+    """A compiled function to call after each draw, and what then to add to its table."""
+
+    address: int
+    table: Indices
+    strides: Indices
+
+
+_NO_SINK = Sink(0, np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+@part
 def _is_finite(x: float) -> bool:
     # numba writes math.isfinite as a test of x - x, which reordering folds to zero.
     return abs(x) < math.inf
 
 
-@compiled
+@part
 def _evaluate(frame: Frame, model: Model, state: State, table: int, gradient: bool) -> float:
-    place(frame, state.w, model.position)
+    log_jacobian = place(frame, state.w, model.position, model.room)
     if not invoke(model.address, (table,)):
         return np.nan
     if gradient:
-        pull_back(frame, model.gradient, state.force)
+        pull_back(frame, model.gradient, state.force, model.room)
         add_multiple(state.force, -1.0, state.w)
+    model.snapshot[ENERGY] -= log_jacobian
     return model.snapshot[ENERGY]
 
 
-@compiled
-def _rotate(w: Array, velocity: Array, angle: float) -> None:
-    cos, sin = math.cos(angle), math.sin(angle)
+@part
+def _kick_and_rotate(state: State, velocity: Array, kick: float, angle: float) -> None:
+    w, force, cos, sin = state.w, state.force, math.cos(angle), math.sin(angle)
     for i in range(len(w)):
-        w[i], velocity[i] = cos * w[i] + sin * velocity[i], cos * velocity[i] - sin * w[i]
+        kicked = velocity[i] + kick * force[i]
+        w[i], velocity[i] = cos * w[i] + sin * kicked, cos * kicked - sin * w[i]
 
 
-@compiled
+@part
+def _kick(state: State, velocity: Array, kick: float) -> float:
+    """Returns the kinetic energy afterwards."""
+    force, squares = state.force, 0.0
+    for i in range(len(velocity)):
+        velocity[i] += kick * force[i]
+        squares += velocity[i] ** 2
+    return 0.5 * squares
+
+
+@part
 def integrate(
     frame: Frame, model: Model, state: State, velocity: Array, angle: float, steps: int, kicks: bool
 ) -> tuple[float, int]:
     """Move the state and the velocity in place. Returns the energy error and the steps taken."""
-    kick, error = -math.tan(angle / 2), 0.0
+    kick, error = -math.tan(angle / 2) if kicks else 0.0, 0.0
     before = state.snapshot[ENERGY] + 0.5 * inner(velocity, velocity)
     for step in range(1, steps + 1):
-        if kicks:
-            add_multiple(velocity, kick, state.force)
-        _rotate(state.w, velocity, angle)
+        _kick_and_rotate(state, velocity, kick, angle)
         table = model.full_table if step == steps else model.brief_table
         energy = _evaluate(frame, model, state, table, kicks)
-        if kicks:
-            add_multiple(velocity, kick, state.force)
-        error = energy + 0.5 * inner(velocity, velocity) - before
+        error = energy + _kick(state, velocity, kick) - before
         if not error < DIVERGENCE:
             return (error if _is_finite(energy) else np.nan), step
     return (error if _is_finite(error) else np.nan), steps
 
 
-@compiled
+@part
 def _plan(move: Move, short: bool, jitter: float) -> tuple[float, int]:
     """The angle and the number of steps of one trajectory."""
     angle = move.angle * (_SHORT if short else 1.0)
@@ -124,30 +147,81 @@ def _plan(move: Move, short: bool, jitter: float) -> tuple[float, int]:
     return min(length / steps, 1.3 * angle), steps
 
 
+class _Arrays(NamedTuple):
+    """All that a kernel works on."""
+
+    frame: Frame
+    model: Model
+    state: State
+    trial: State
+    velocity: Array
+
+
+@part
+def _accept(arrays: _Arrays) -> None:
+    copy(arrays.state.w, arrays.trial.w)
+    copy(arrays.state.force, arrays.trial.force)
+    copy(arrays.state.snapshot, arrays.model.snapshot)
+
+
+@part
+def _transition(arrays: _Arrays, move: Move, bits: Bits, outcome: Array) -> None:
+    """Adds to the fields of an `Outcome`."""
+    frame, model, state, trial, velocity = arrays
+    fill_normal(bits, velocity)
+    copy(trial.w, state.w)
+    copy(trial.force, state.force)
+    trial.snapshot[ENERGY] = state.snapshot[ENERGY]
+    short = uniform(bits) < _SHORT_SHARE
+    angle, steps = _plan(move, short, uniform(bits))
+    error, taken = integrate(frame, model, trial, velocity, angle, steps, move.kicks)
+    probability = math.exp(min(0.0, -error)) if error < DIVERGENCE else 0.0
+    outcome[0] += probability
+    outcome[1] += taken
+    outcome[2] += short and move.length > 0 and error >= DIVERGENCE
+    outcome[3] += error != error
+    if uniform(bits) < probability:
+        _accept(arrays)
+
+
 @compiled
-def _transitions(
-    frame: Frame, model: Model, state: State, trial: State, move: Move, bits: Bits, count: int
-) -> tuple[float, int, int, int]:
-    acceptance, evaluations, divergences, nonfinite = 0.0, 0, 0, 0
-    velocity = np.empty(len(state.w))
-    for _ in range(count):
-        fill_normal(bits, velocity)
-        copy(trial.w, state.w)
-        copy(trial.force, state.force)
-        trial.snapshot[ENERGY] = state.snapshot[ENERGY]
-        short = uniform(bits) < _SHORT_SHARE
-        angle, steps = _plan(move, short, uniform(bits))
-        error, taken = integrate(frame, model, trial, velocity, angle, steps, move.kicks)
-        evaluations += taken
-        nonfinite += error != error
-        divergences += short and error >= DIVERGENCE
-        probability = math.exp(min(0.0, -error)) if error < DIVERGENCE else 0.0
-        acceptance += probability
-        if uniform(bits) < probability:
-            copy(state.w, trial.w)
-            copy(state.force, trial.force)
-            copy(state.snapshot, model.snapshot)
-    return acceptance / count, evaluations, divergences, nonfinite
+def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink, log: Array) -> int:
+    """Make a draw for each row of the log. Returns how many the sink took."""
+    for done in range(len(log)):
+        row = log[done]
+        for i in range(len(row)):
+            row[i] = 0.0
+        for _ in range(iterations):
+            _transition(arrays, move, bits, row)
+        row[0] /= iterations
+        row[4], row[5] = arrays.state.snapshot[LOG_DENSITY], arrays.state.snapshot[LOG_LIKELIHOOD]
+        if sink.address and not invoke(sink.address, (np.int64(sink.table.ctypes.data),)):
+            return done
+        for i in range(len(sink.table)):
+            sink.table[i] += sink.strides[i]
+    return len(log)
+
+
+@compiled
+def _jump(arrays: _Arrays, gradient: bool) -> bool:
+    """Move to the trial's coordinates, if the energy and the force there are finite."""
+    frame, model, _, trial, _ = arrays
+    energy = _evaluate(frame, model, trial, model.full_table, gradient)
+    finite = _is_finite(energy + inner(trial.force, trial.force))
+    if finite:
+        _accept(arrays)
+    return finite
+
+
+@cache
+def entry() -> Callable[..., int]:
+    """`_draws` for our types. Inferring them at each call would take as long as a step."""
+    vector, matrix, integers = np.zeros(0), np.zeros((0, 0)), (0, 0, 0)
+    state, model = State(*[vector] * 3), Model(*integers, vector, vector, vector, matrix)
+    arrays = _Arrays(Frame.of(vector, vector), model, state, state, vector)
+    examples = arrays, Move(0.0, 0.0, True), Bits(0, 0), 0, _NO_SINK, matrix
+    _jump.compile((typeof(arrays), typeof(True)))
+    return _draws.compile(tuple(map(typeof, examples)))
 
 
 class Kernel:
@@ -159,35 +233,38 @@ class Kernel:
         full = target.bind(reference.steering, gradient=gradient, snapshot=True)
         self._bindings = brief, full
         self._rng: np.random.Generator | None = None
-        self._run: Callable[..., tuple[float, int, int, int]] | None = None
         tables = brief.table_address, full.table_address
-        self.model = Model(full.address, *tables, target.position, target.gradient, target.snapshot)
-        self.state, self._trial = (
-            State(np.zeros(target.size), np.zeros(target.size), np.zeros_like(target.snapshot))
-            for _ in range(2)
-        )
+        arrays = target.position, target.gradient, target.snapshot, np.zeros((2, target.parameters))
+        self.model = Model(full.address, *tables, *arrays)
+        self.state = State(*np.zeros((2, target.size)), np.zeros_like(target.snapshot))
+        w, force, velocity = np.zeros((3, target.size))
+        trial = State(w, force, np.zeros(1))
+        self._arrays = _Arrays(reference.frame, self.model, self.state, trial, velocity)
+        self._log = np.zeros((1, LOG_WIDTH))
 
     def move_to(self, w: Array) -> bool:
         """Put the chain at these white coordinates, unless the density there is not finite."""
-        trial, model = self._trial, self.model
-        trial.w[:] = w
-        energy = _evaluate(self.reference.frame, model, trial, model.full_table, self._gradient)
-        if not (np.isfinite(energy) and np.isfinite(trial.force).all()):
-            return False
-        trial.snapshot[:] = model.snapshot
-        self.state, self._trial = trial, self.state
-        return True
+        self._arrays.trial.w[:] = w
+        return _jump(self._arrays, self._gradient)
 
     def resume(self, snapshot: Array) -> bool:
         """Put the chain at a snapshot, which may come from any reference."""
         steering, frame = self.reference
         return self.move_to(frame.whiten(self.target.position_of(snapshot, steering)))
 
-    def advance(self, rng: np.random.Generator, move: Move, iterations: int = 1) -> Outcome:
-        """Make some transitions."""
+    def draw(
+        self, rng: np.random.Generator, move: Move, iterations: int, sink: Sink, log: Array
+    ) -> int:
+        """Make a draw of some transitions for each row of the log. Returns how many the sink took.
+
+        A row gets the fields of an `Outcome`, the log density and the log likelihood.
+        """
         if rng is not self._rng:
             self._rng, self._bits = rng, Bits.of(rng)
-        arguments = self.reference.frame, self.model, self.state, self._trial, move, self._bits
-        if self._run is None:  # Inferring the types at each call would take as long as a step.
-            self._run = _transitions.compile(tuple(map(typeof, (*arguments, iterations))))
-        return Outcome(*self._run(*arguments, iterations))
+        return entry()(self._arrays, move, self._bits, iterations, sink, log)
+
+    def advance(self, rng: np.random.Generator, move: Move, iterations: int = 1) -> Outcome:
+        """Make some transitions."""
+        self.draw(rng, move, iterations, _NO_SINK, self._log)
+        acceptance, *counts, _, _ = self._log[0].tolist()
+        return Outcome(acceptance, *map(int, counts))

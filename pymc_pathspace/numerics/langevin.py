@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_pathspace.numerics.binding import compiled, invoke
+from pymc_pathspace.numerics.binding import allocating, invoke
 from pymc_pathspace.numerics.elements import Bands, Elements, factorise, solve_lower, solve_upper
 from pymc_pathspace.numerics.normals import Bits, fill_normal, uniform
 from pymc_pathspace.numerics.recursion import Array
@@ -58,7 +58,7 @@ def ladder(longest: float, widths: Array) -> Array:
     return longest / _RUNG ** np.arange(1, 1 + np.log(longest / shortest) / np.log(_RUNG))
 
 
-@compiled
+@allocating
 def evaluate(equation: Equation, slope: Array) -> float:
     """The energy at ``equation.energy.path``, or infinity, with G written to `slope`."""
     energy, elements, roots = equation
@@ -73,14 +73,14 @@ def evaluate(equation: Equation, slope: Array) -> float:
     return energy.value[0] if finite else np.inf
 
 
-@compiled
+@allocating
 def _copy(source: Array, target: Array) -> None:
     for row in range(source.shape[0]):
         for j in range(source.shape[1]):
             target[row, j] = source[row, j]
 
 
-@compiled
+@allocating
 def _propose(
     equation: Equation, field: Field, root: Bands, implicit: Bands, delta: float, xi: Array
 ) -> None:
@@ -99,7 +99,7 @@ def _propose(
             energy.path[row, j] += roots[row, j, component] * change[i]
 
 
-@compiled
+@allocating
 def _log_proposal_ratio(root: Bands, delta: float, before: Array, after: Array, xi: Array) -> float:
     """The step back has the noise ``s - xi``: ``s = sqrt(delta/2) A^(-1/2) (G(u) + G(v))``."""
     s, scale, result = np.empty_like(xi), np.sqrt(delta / 2), 0.0
@@ -111,7 +111,7 @@ def _log_proposal_ratio(root: Bands, delta: float, before: Array, after: Array, 
     return result
 
 
-@compiled
+@allocating
 def advance(
     equation: Equation,
     field: Field,

@@ -1,7 +1,8 @@
 """Random numbers inside compiled code, from the bits of a NumPy generator.
 
 Drawing the velocity costs as much as evaluating a simple model. This is Marsaglia and Tsang's
-ziggurat, as in NumPy, but takes the sign without a branch, which makes it three times faster.
+ziggurat, as in NumPy, but with finer layers, no branch for the sign, and its bits made in line by
+Doty-Humphrey's SFC64, which the generator seeds at each call.
 """
 
 import ctypes
@@ -10,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.binding import compiled, invoke
+from pymc_pathspace.numerics.binding import invoke, part
 from pymc_pathspace.numerics.recursion import Array
 
-_LAYERS, _TAIL = 256, 3.6541528853610088
+#: The tail begins where that many layers just reach the top.
+_LAYERS, _TAIL = 1024, 4.038849846109505
 
 
 def _edges() -> Array:
@@ -28,6 +30,7 @@ def _edges() -> Array:
 
 
 _EDGES = _edges()
+_HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 
 class Bits(NamedTuple):
@@ -44,17 +47,17 @@ class Bits(NamedTuple):
         return cls(function or 0, interface.state_address)
 
 
-@compiled
+@part
 def uniform(bits: Bits) -> float:
     """A draw from [0, 1)."""
     return (invoke(bits.function, (bits.state,)) >> 11) * 2.0**-53 + 0.5
 
 
-@compiled
+@part
 def _beyond_the_core(bits: Bits, x: float, layer: int) -> float:
     """Finish a draw that fell at the edge of its layer. NaN if it is rejected."""
     if layer > 0:
-        low, high = math.exp(-0.5 * _EDGES[layer] ** 2), math.exp(-0.5 * _EDGES[layer + 1] ** 2)
+        low, high = _HEIGHTS[layer], _HEIGHTS[layer + 1]
         return x if low + uniform(bits) * (high - low) < math.exp(-0.5 * x * x) else math.nan
     while True:
         excess = -math.log1p(-uniform(bits)) / _TAIL
@@ -62,17 +65,23 @@ def _beyond_the_core(bits: Bits, x: float, layer: int) -> float:
             return math.copysign(_TAIL + excess, x)
 
 
-@compiled
+@part
 def fill_normal(bits: Bits, out: Array) -> None:
     """Fill an array with standard normal draws."""
-    filled = 0
-    while filled < len(out):
-        word = invoke(bits.function, (bits.state,))
-        layer = np.uint64(word & (_LAYERS - 1))
-        x = (word >> 11) * 2.0**-52 * _EDGES[layer]
+    a = np.uint64(invoke(bits.function, (bits.state,)))
+    b = np.uint64(invoke(bits.function, (bits.state,)))
+    c = np.uint64(invoke(bits.function, (bits.state,)))
+    counter = filled = np.uint64(0)
+    while filled < np.uint64(len(out)):
+        counter += np.uint64(1)
+        word = a + b + counter
+        a, b = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3))
+        c = ((c << np.uint64(24)) | (c >> np.uint64(40))) + word
+        layer = word & np.uint64(_LAYERS - 1)
+        x = (np.int64(word) >> 11) * 2.0**-52 * _EDGES[layer]
         if abs(x) >= _EDGES[layer + np.uint64(1)]:
             x = _beyond_the_core(bits, x, np.int64(layer))
             if x != x:
                 continue
-        out[np.uint64(filled)] = x
-        filled += 1
+        out[filled] = x
+        filled += np.uint64(1)

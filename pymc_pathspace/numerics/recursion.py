@@ -65,6 +65,8 @@ class Step(NamedTuple):
     coordinates: tuple[Value, ...] = ()
     #: Values to store for each row. They carry no gradient.
     record: tuple[Value, ...] = ()
+    #: The part of `log_weight` that a change of variables added, and so is not the model's.
+    log_jacobian: Value = 0.0
 
     def values(self) -> list[Value]:
         """Every expression in the step."""
@@ -137,19 +139,19 @@ class Recursion:
         """Solve the recursion.
 
         Buffers: the running state, noise, blocks; then the path, the running log weight and
-        the records.
+        log Jacobian, and the records.
         """
         inputs = self.inputs(Access.SHARED)
         path, weight, record = range(len(inputs), len(inputs) + 3)
         outputs = (
             Buffer(self.states, Access.ROW),
-            Buffer(1, Access.SHARED),
+            Buffer(2, Access.SHARED),
             Buffer(self.records, Access.ROW),
         )
         bodies = tuple(
             assign(STATE, step.state)
             + assign(path, step.state)
-            + assign(weight, [read(weight, 0) + step.log_weight])
+            + assign(weight, reads(weight, 2) + np.array([step.log_weight, step.log_jacobian]))
             + assign(record, step.record)
             for step in self.steps
         )

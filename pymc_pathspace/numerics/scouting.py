@@ -10,17 +10,23 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from pymc_pathspace.numerics.fitting.control import controllable
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.fitting.search import Optimum
+from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.kernel import Kernel, Move
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference
-from pymc_pathspace.numerics.tuning import SHORTEST, AngleTuner, correlations, watched
+from pymc_pathspace.numerics.tuning import QUARTER_TURN, SHORTEST, AngleTuner, correlations, watched
 
 _ACCEPTANCE, _BRIEF, _LONG = 0.8, 20, 50
+#: Acceptance rates of independent paths. A Gaussian's tails are trusted only if it is near exact.
+_EXACT, _CLOSE = 0.97, 0.6
+#: With HMC's steps as long as this, nonlinear feedback would cost more than it saves.
+_EASY = 0.75
 
 #: How a reference is made: the method of `Fitter` of that name.
-type Kind = Literal["fitted", "brownian", "prior"]
+type Kind = Literal["fitted", "brownian", "prior", "guided"]
 
 
 class Choice(NamedTuple):
@@ -30,6 +36,8 @@ class Choice(NamedTuple):
     snapshot: Array
     angle: float
     kind: Kind
+    #: Whether the reference is so close that proposals need no gradient.
+    close: bool = False
 
 
 class _Trial:
@@ -99,9 +107,37 @@ def _moves_further(rival: _Trial, own: _Trial, handicap: float) -> bool:
     return speeds[0] > handicap * speeds[1]
 
 
-def scout(fitter: Fitter, optimum: Optimum, compare: bool = True) -> Choice | None:
-    """Start near an optimum with the fitted reference, and change to one that does better."""
-    widths = optimum.quadratic.sds()
+def _if_close(
+    fitter: Fitter, reference: Reference | None, kind: Kind, acceptance: float
+) -> Choice | None:
+    """The reference, if at its central parameters most independent paths from it are accepted."""
+    if reference is None:
+        return None
+    frame = reference.frame._replace(scale=1e-9 * reference.frame.scale)
+    kernel = Kernel(fitter.target, reference._replace(frame=frame), gradient=False)
+    if not any(kernel.move_to(fitter.rng.standard_normal(fitter.target.size)) for _ in range(3)):
+        return None
+    move = Move(QUARTER_TURN, 0.0, kicks=False, jittered=False)
+    for count, allowance in ((5, 0.4), (25, 0.0)):
+        if kernel.advance(fitter.rng, move, count).acceptance < acceptance - allowance:
+            return None
+    return Choice(reference, kernel.state.snapshot, QUARTER_TURN, kind, close=True)
+
+
+def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choice | None:
+    """Start near an optimum with the fitted reference, and change to one that does better.
+
+    Others are tried only to `compare`; and those that suit no gradient, only if moves may `glide`.
+    """
+    target, mode, widths = fitter.target, optimum.mode, optimum.quadratic.sds()
+    guide = compare and glide and controllable(target)
+    if compare and glide and not (target.parameters or target.fixed):
+        exact = Reference(mode.steering, Frame.of(np.zeros(target.size), widths))
+        choice = _if_close(fitter, exact, "fitted", _EXACT)
+        if guide and not choice:
+            choice = _if_close(fitter, fitter.guided([mode.snapshot], widths), "guided", _CLOSE)
+        if choice:
+            return choice
     reference = fitter.fitted(optimum.mode, widths)
     kernel = reference and Kernel(fitter.target, reference, gradient=True)
     if kernel is None or not _move_to_a_draw(kernel, fitter.rng):
@@ -110,6 +146,10 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool = True) -> Choice | No
     best.run(_BRIEF)
     if not (compare and fitter.smoother.noisy):
         return best.choice()
+    if guide and target.parameters and best.tuner.angle < _EASY:
+        guided = fitter.guided([best.after(2), best.after(2), mode.snapshot], widths)
+        if choice := _if_close(fitter, guided, "guided", _CLOSE):
+            return choice
     straight = kernel.reference.steering.form.straight
     information = -kernel.reference.steering.log_determinant
     if straight and (best.tuner.angle < 0.5 or information < 2):

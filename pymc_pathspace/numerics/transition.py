@@ -214,7 +214,7 @@ def bridge_step(free: Transition, chart: Chart, current: Values, pin: Pin, pull:
     free_noise = (xi - times(factor.basis.T, along)) + times(factor.basis.T, needed)
     new = _moved(free, free_noise)
     # The state comes last, because the next step has to wait for whatever follows it.
-    rest = pull.share * target[rows] + pull.shrink * times(free.root[rows], xi)
+    rest = pull.share * target[rows] + times(pull.shrink * free.root[rows], xi)
     new[rows] = rest + (1 - pull.share) * current[rows]
     weight = _ratio(along, needed) + len(rows) * pull.log_shrink
     return _step(free, chart, new, log_weight=weight, residual=tuple(free_noise))

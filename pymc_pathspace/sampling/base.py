@@ -20,7 +20,7 @@ from rich.table import Column
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.priors import Priors
 from pymc_pathspace.numerics.chain import Chain, Method, NoStartError, Progress
-from pymc_pathspace.numerics.kernel import Outcome
+from pymc_pathspace.numerics.kernel import Outcome, entry
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.sampling.variables import explain_start, value_variables
 
@@ -95,12 +95,12 @@ class PathStep(BlockedStep):
         self.vars = value_variables(vars, self.model)
         self.rng = get_random_generator(rng)
         self.tune, self.tuning_draws = True, self.default_tune_steps
-        self._mode = (compile_kwargs or {}).get("mode")
+        self.mode = (compile_kwargs or {}).get("mode")
         self._forget_chain()
         self._build(initial_point or self.model.initial_point(0))
 
     def _build(self, point: PointType) -> None:
-        self.posterior = Posterior(self.model, self.vars, point, self._mode)
+        self.posterior = Posterior(self.model, self.vars, point, self.mode)
         if not self.posterior.layout.differentiable:
             if self.method.kicks:
                 raise ValueError(
@@ -139,9 +139,22 @@ class PathStep(BlockedStep):
         self.tune, self.tuning_draws = tune > 0, tune
         self._forget_chain()
 
-    def _start(self, point: PointType) -> Chain:
+    def fit_shapes(self, point: PointType) -> None:
+        """Compile again if `pm.set_data` has changed the shape of a parameter."""
         if any(np.shape(point[k]) != s for k, s in self.posterior.layout.parameters.items()):
             self._build(point)
+
+    def load_kernels(self) -> None:
+        """Compile or load the numba kernels now, so that forked chains need not each do it."""
+        entry()
+
+    def start(self, point: PointType) -> Chain:
+        """Begin a chain from a point, or continue a stored one."""
+        self.chain = self._started(point)
+        return self.chain
+
+    def _started(self, point: PointType) -> Chain:
+        self.fit_shapes(point)
         posterior, target = self.posterior, self.posterior.target(point)
         if self._stored is not None:
             chain = Chain(target, self.priors.for_chain(target, point), self.method, self.rng)
@@ -156,11 +169,12 @@ class PathStep(BlockedStep):
                 raise NoStartError
             chain.start(None if np.array_equal(position, self.priors.default()) else position)
         except NoStartError:
-            self._raise_interrupt()
+            self.raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error
         return chain
 
-    def _raise_interrupt(self) -> None:
+    def raise_interrupt(self) -> None:
+        """Raise any Ctrl-C that arrived while compiled code was calling back into Python."""
         if isinstance(error := self.posterior.function.error, KeyboardInterrupt):
             self.posterior.function.error = None
             raise error
@@ -180,13 +194,13 @@ class PathStep(BlockedStep):
         chain = self.chain
         if chain is None:
             restored = self._stored is not None
-            chain = self.chain = self._start(point)
+            chain = self.start(point)
             # A new chain has moved to its own start. A restored one should be at this point.
             self._returned = as_bytes(self._moved(chain, point) if restored else point)
         if not self._follow(chain, point):
             return point, [self._stats(chain, Outcome(0.0, 1, 0, 1))]
         outcome = chain.tune(self.tuning_draws) if self.tune else chain.draw()
-        self._raise_interrupt()
+        self.raise_interrupt()
         point = self._moved(chain, point)
         self._returned = as_bytes(point)
         return point, [self._stats(chain, outcome)]
@@ -198,34 +212,39 @@ class PathStep(BlockedStep):
             self._views = self.posterior.values(chain.target, chain.snapshot)
         return point | {k: x.astype(point[k].dtype, order="C") for k, x in self._views.items()}
 
-    def _stats(self, chain: Chain, outcome: Outcome) -> dict[str, Any]:
+    def stats(self, log: Any, angle: Any) -> dict[str, Any]:
+        """The statistics of one draw or of many, from the fields of the kernel's log."""
+        acceptance, evaluations, divergences, nonfinite, density, likelihood = log
         return {
-            "acceptance_rate": outcome.acceptance,
-            "step_size": chain.angle,
-            "lp": chain.snapshot[LOG_DENSITY],
-            "log_likelihood_total": chain.snapshot[LOG_LIKELIHOOD],
-            "n_steps": outcome.evaluations,
-            "n_nonfinite": outcome.nonfinite,
-            "diverging": self.method.trajectories and outcome.divergences > 0,
-            "warning": None if self.tune else self._advice(chain, outcome),
+            "acceptance_rate": acceptance,
+            "step_size": angle,
+            "lp": density,
+            "log_likelihood_total": likelihood,
+            "n_steps": evaluations,
+            "n_nonfinite": nonfinite,
+            "diverging": divergences > 0,
         }
 
-    def _advice(self, chain: Chain, outcome: Outcome) -> SamplerWarning | None:
-        """What only the step can know, once for each chain."""
-        if chain.progress.modes > 1 and "modes" not in self._advised:
-            self._advised.add("modes")
-            message = (
-                f"The posterior has at least {chain.progress.modes} modes with appreciable mass, "
-                "and a chain stays in one. Use ps.sample_tempered to weigh them."
+    def _stats(self, chain: Chain, outcome: Outcome) -> dict[str, Any]:
+        log = *outcome, chain.snapshot[LOG_DENSITY], chain.snapshot[LOG_LIKELIHOOD]
+        stats = self.stats(log, chain.angle) | {"warning": None}
+        for message in () if self.tune else self.advice(outcome.nonfinite > 0):
+            if message[:20] not in self._advised:
+                self._advised.add(message[:20])
+                return stats | {"warning": SamplerWarning(WarningType.BAD_PARAMS, message, "warn")}
+        return stats
+
+    def advice(self, failed: bool) -> list[str]:
+        """What only the step can know, given whether any proposal had no finite density."""
+        messages, modes = [], self.progress.modes if self.progress else 1
+        if modes > 1:
+            messages.append(
+                f"The posterior has at least {modes} modes with appreciable mass, and a chain "
+                "stays in one. Use ps.sample_tempered to weigh them."
             )
-        elif outcome.nonfinite and self.posterior.function.error and "error" not in self._advised:
-            self._advised.add("error")
-            message = (
-                f"The model raised {self.posterior.function.error!r}. Such proposals are rejected."
-            )
-        else:
-            return None
-        return SamplerWarning(WarningType.BAD_PARAMS, message, "warn")
+        if failed and (error := self.posterior.function.error):
+            messages.append(f"The model raised {error!r}. Such proposals are rejected.")
+        return messages
 
     @staticmethod
     def _progressbar_config(n_chains: int = 1) -> tuple[list[Any], dict[str, list[float]]]:
@@ -276,6 +295,7 @@ def _chosen(
     return method._replace(
         fitted=reference == "fitted",
         acceptance=accept or method.acceptance,
+        gliding=method.gliding and angle is None and accept is None,
         angle=angle and float(angle),
         iterations=iterations and int(iterations),
     )

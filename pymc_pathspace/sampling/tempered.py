@@ -59,7 +59,7 @@ class Tempered(BlockedStep):
         try:
             ladder.start(chosen, self._tuning_draws)
         except NoStartError:
-            self.inner._raise_interrupt()
+            self.inner.raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error
         return ladder
 
@@ -67,18 +67,12 @@ class Tempered(BlockedStep):
         """Make one stored draw."""
         ladder = self.ladder = self.ladder or self._start(point)
         sweep = ladder.tune() if self.tune else ladder.draw()
-        self.inner._raise_interrupt()
+        self.inner.raise_interrupt()
         values = self.inner.posterior.values(ladder.target, ladder.snapshot)
         moved = {name: value.astype(point[name].dtype, order="C") for name, value in values.items()}
-        cold, outcome = ladder.rungs[0], sweep.outcome
-        stats = {
-            "acceptance_rate": outcome.acceptance,
-            "step_size": cold.chains[0].angle,
-            "lp": ladder.snapshot[LOG_DENSITY],
-            "log_likelihood_total": ladder.snapshot[LOG_LIKELIHOOD],
-            "n_steps": outcome.evaluations,
-            "n_nonfinite": outcome.nonfinite,
-            "diverging": self.inner.method.trajectories and outcome.divergences > 0,
+        cold = ladder.rungs[0]
+        log = *sweep.outcome, ladder.snapshot[LOG_DENSITY], ladder.snapshot[LOG_LIKELIHOOD]
+        stats = self.inner.stats(log, cold.chains[0].angle) | {
             "warning": None if self.tune else self._advice(ladder, sweep),
             "swap_rate": sweep.swap_rate,
             "n_rungs": len(ladder.rungs),

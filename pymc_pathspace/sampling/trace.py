@@ -4,34 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
-import pymc as pm
-from arviz_base import dict_to_dataset
-from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from pymc.backends.ndarray import NDArray
 from pymc.blocking import PointType
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.static import shape_of
+from pymc_pathspace.sampling.result import dataset
 
 _CHAIN = "chain_number"
-
-
-def allocate(variables: Sequence[TensorVariable], chains: int, draws: int) -> dict[str, Any]:
-    """Room for the draws of some variables, or an error if they cannot fit in memory."""
-    shapes = {variable.name: (chains, draws, *shape_of(variable)) for variable in variables}
-    needed = 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())
-    try:
-        if needed > psutil.virtual_memory().total:
-            raise MemoryError
-        return {v.name: np.empty(shapes[v.name], v.dtype) for v in variables}
-    except MemoryError:
-        raise MemoryError(
-            f"{chains} chains of {draws} draws need {needed / 1e9:.1f} GB, which is more memory "
-            "than there is. Keep less: make a pm.Deterministic of the times or functionals that "
-            "you need and pass var_names=[...], ask for fewer draws, or pass trace=ZarrTrace(...)."
-        ) from None
 
 
 class Recorder:
@@ -55,9 +36,7 @@ class Recorder:
         for name, value in point.items():
             self._arguments[name][...] = value
         if not self._binding():
-            # Called from Python, the function raises what compiled code could only report.
-            self._function.function(*(self._arguments[name] for name in self._function.input_keys))
-            raise ValueError("a recorded variable changed its shape during sampling.")
+            self._function.explain_failure(self._arguments)
         return self._results
 
 
@@ -110,11 +89,5 @@ class LeanTrace(NDArray):
         numbers = idata.posterior[_CHAIN].to_numpy()
         chains = numbers[:, 0]
         kept = slice(len(chains)) if np.array_equal(chains, range(len(chains))) else chains
-        coords, dims = coords_and_dims_for_inferencedata(self.model)
-        idata["posterior"] = dict_to_dataset(
-            {name: array[kept, : numbers.shape[1]] for name, array in self.all_draws.items()},
-            inference_library=pm,
-            coords=coords | idata_kwargs.get("coords", {}),
-            dims=dims | idata_kwargs.get("dims", {}),
-            attrs=idata.posterior.attrs,
-        )
+        draws = {name: array[kept, : numbers.shape[1]] for name, array in self.all_draws.items()}
+        idata["posterior"] = dataset(self.model, draws, idata.posterior.attrs, idata_kwargs)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from pymc_pathspace.numerics.binding import compiled
 from pymc_pathspace.numerics.normals import Bits, fill_normal
 from pymc_pathspace.numerics.symbolic.expression import Slot, apply, read
 from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, compile_loop, run
@@ -47,7 +48,7 @@ def test_the_vectorised_exponential_is_accurate():
 
 def test_normal_draws_have_the_right_law_far_into_the_tails():
     rng, draws = np.random.default_rng(0), np.empty(10_000_000)
-    fill_normal(Bits.of(rng), draws)
+    compiled(fill_normal.py_func)(Bits.of(rng), draws)
     edges = np.concatenate([[-np.inf], np.linspace(-4.5, 4.5, 181), [np.inf]])
     counts, _ = np.histogram(draws, edges)
     assert stats.chisquare(counts, np.diff(stats.norm.cdf(edges)) * len(draws)).pvalue > 1e-3

@@ -4,14 +4,18 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 import pytest
+import xarray as xr
 
 import pymc_pathspace as ps
 from benchmarks.problems import PROBLEMS
-from pymc_pathspace.numerics.kernel import State, integrate
+from pymc_pathspace.numerics import kernel as kernels
+from pymc_pathspace.numerics.binding import compiled
+from pymc_pathspace.numerics.kernel import State
 from pymc_pathspace.numerics.target import ENERGY
 from tests.moments import run
 
 MODEL = PROBLEMS["unknown_noise"].build(400)
+integrate = compiled(kernels.integrate.py_func)
 
 
 @pytest.fixture(
@@ -141,7 +145,11 @@ def test_spawned_processes_and_pm_sample_give_those_draws_too():
         spawned = pm.sample(
             step=ps.PathHMC(), cores=2, mp_ctx="spawn", compute_convergence_checks=False, **options
         )
-    np.testing.assert_array_equal(spawned.posterior["x"], run(MODEL, **options).posterior["x"])
+    direct = run(MODEL, **options)
+    xr.testing.assert_allclose(spawned.posterior.dataset, direct.posterior.dataset, atol=1e-9)
+    for group in ("sample_stats", "observed_data"):
+        xr.testing.assert_equal(spawned[group].dataset, direct[group].dataset)
+    assert set(spawned.children) == set(direct.children)
 
 
 def test_one_step_with_kicks_is_the_crank_nicolson_langevin_proposal():

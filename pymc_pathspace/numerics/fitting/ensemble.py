@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.binding import compiled, invoke
+from pymc_pathspace.numerics.binding import compiled, invoke, part
 from pymc_pathspace.numerics.fitting.riccati import Likelihood
 from pymc_pathspace.numerics.frame import add_multiple, copy, inner
 from pymc_pathspace.numerics.recursion import NOISE, Array, Indices, Recursion
@@ -41,7 +41,15 @@ class _Runner(NamedTuple):
     state: Array
 
 
-@compiled
+class _Members(NamedTuple):
+    """Their states at the last few observed nodes, a column each, and room for two more rows."""
+
+    window: Array
+    first: Array
+    second: Array
+
+
+@part
 def _run(runner: _Runner, stretch: int, noise_address: int) -> None:
     first, end = runner.bounds[stretch], runner.bounds[stretch + 1]
     runner.table[NOISE] = noise_address
@@ -49,16 +57,25 @@ def _run(runner: _Runner, stretch: int, noise_address: int) -> None:
     invoke(runner.address, (np.int64(runner.table.ctypes.data), segments, end - first))
 
 
-@compiled
+@part
+def _mean(x: Array) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    return total / len(x)
+
+
+@part
 def _assimilate(
-    window: Array, now: Array, direction: Array, value: float, precision: float, normals: Array
+    ensemble: _Members, now: Array, direction: Array, value: float, precision: float, normals: Array
 ) -> None:
     """Update every state in the window by regression on one perturbed observation."""
-    members = now.shape[1]
-    seen, shift = np.zeros(members), np.zeros(members)
+    (window, seen, shift), members = ensemble, now.shape[1]
+    for e in range(members):
+        seen[e] = 0.0
     for a in range(len(direction)):
         add_multiple(seen, direction[a], now[a])
-    mean = seen.sum() / members
+    mean = _mean(seen)
     variance = max(inner(seen, seen) / members - mean**2, 0.0)
     if (value - mean) ** 2 > 12 * (variance + 1 / precision):
         # The ensemble has lost the data. Spread it, or it would ignore them from here on.
@@ -66,21 +83,21 @@ def _assimilate(
         add_multiple(seen, abs(value - mean), spread)
         for a in range(len(direction)):
             add_multiple(now[a], abs(value - mean) * direction[a], spread)
-        mean = seen.sum() / members
+        mean = _mean(seen)
     for e in range(members):
         shift[e] = value + normals[e] / math.sqrt(precision) - seen[e]
         seen[e] -= mean
     total = inner(seen, seen) + members / precision
-    for row in window:
-        add_multiple(row, inner(row, seen) / total, shift)
+    for row in range(len(window)):
+        add_multiple(window[row], inner(window[row], seen) / total, shift)
 
 
-@compiled
-def _resample(window: Array, now: Array, data: _Observations, k: int) -> None:
+@part
+def _resample(ensemble: _Members, now: Array, data: _Observations, k: int) -> None:
     """Replace the members by a systematic sample, weighted by the observations at node k."""
-    d, members = now.shape
-    misfits, least = np.zeros(members), math.inf
+    (window, misfits, old), (d, members), least = ensemble, now.shape, math.inf
     for e in range(members):
+        misfits[e] = 0.0
         for j in range(d):
             error = -data.values[k, j]
             for a in range(d):
@@ -91,20 +108,28 @@ def _resample(window: Array, now: Array, data: _Observations, k: int) -> None:
     for e in range(members):
         total += math.exp(least - misfits[e])
         misfits[e] = total
-    for row in window:
-        old, parent = row.copy(), 0
+    for row in range(len(window)):
+        copy(old, window[row])
+        parent = 0
         for e in range(members):
             while misfits[parent] < (e + 0.5) / members * total:
                 parent += 1
-            row[e] = old[parent]
+            window[row, e] = old[parent]
 
 
 @compiled
 def _smooth(
-    runner: _Runner, data: _Observations, normals: Array, means: Array, window: Array, weigh: bool
+    runner: _Runner,
+    data: _Observations,
+    normals: Array,
+    means: Array,
+    ensemble: _Members,
+    weigh: bool | None,
 ) -> None:
-    (nodes, d), members = means.shape, window.shape[1]
-    lag, spacing = len(window) // d, len(normals) // (2 * members)
+    """`weigh` is True or None, so that numba compiles only the update that is wanted."""
+    (nodes, d), window = means.shape, ensemble.window
+    lag, members = len(window) // d, window.shape[1]
+    spacing = len(normals) // (2 * members)
     for k in range(nodes):
         now, before = window[k % lag * d :][:d], window[(k - 1) % lag * d :][:d]
         for e in range(members):
@@ -114,16 +139,16 @@ def _smooth(
             alive = inner(runner.state, runner.state) < 1e100
             for a in range(d):
                 now[a, e] = runner.state[a] if alive else before[a, (e + 1) % members]
-        if weigh:
-            _resample(window, now, data, k)
-        for j in range(0 if weigh else d):
+        if weigh is not None:
+            _resample(ensemble, now, data, k)
+        for j in range(d if weigh is None else 0):
             if data.precisions[k, j] > 0:
                 own = normals[(k * d + j) * 2 * members % (len(normals) - 2 * members) :]
                 value, precision = data.values[k, j], data.precisions[k, j]
-                _assimilate(window, now, data.directions[k, j], value, precision, own)
+                _assimilate(ensemble, now, data.directions[k, j], value, precision, own)
         for past in range(max(0, k - lag + 1), k + 1):
             for a in range(d):
-                means[past, a] = window[past % lag * d + a].sum() / members
+                means[past, a] = _mean(window[past % lag * d + a])
 
 
 @compiled
@@ -158,7 +183,7 @@ def smoothed_path(
     members, lag = (_PARTICLES, _PARTICLE_LAG) if particles else (48 + 4 * d, _LAG)
     segments = recursion.split(data.rows + 1)
     bounds = np.searchsorted(segments[:, 1], np.concatenate([[0], data.rows + 1, [recursion.rows]]))
-    state, path, weight = np.zeros(d), np.zeros_like(around), np.zeros(1)
+    state, path, weight = np.zeros(d), np.zeros_like(around), np.zeros(2)
     zero_noise = np.zeros(recursion.rows * recursion.noises)
     table = pointers([state, zero_noise, *blocks, path, weight, weight])
     runner = _Runner(recursion.forward().address, table, segments, bounds, state)
@@ -166,7 +191,8 @@ def smoothed_path(
     normals = rng.standard_normal(2 * len(zero_noise) + 200 * members)
     means = np.zeros((len(data.rows), d))
     observations = _Observations(*newton_targets(around, data))
-    _smooth(runner, observations, normals, means, np.zeros((lag * d, members)), particles)
+    ensemble = _Members(np.zeros((lag * d, members)), *np.zeros((2, members)))
+    _smooth(runner, observations, normals, means, ensemble, particles or None)
     _join(runner, means, zero_noise)
     path[data.rows] = means
     return path

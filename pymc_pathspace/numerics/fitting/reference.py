@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import iqr
 
+from pymc_pathspace.numerics.feedback import Form
+from pymc_pathspace.numerics.fitting.control import Controller
 from pymc_pathspace.numerics.fitting.curvature import (
     MAX_DENSE,
     Averaged,
@@ -84,16 +86,21 @@ def with_gaussians(frame: Frame, gaussians: list[Gaussian]) -> Frame:
     return Frame.of(centre, root)
 
 
+def _around(target: Target, frame: Frame, draws: Array) -> Frame:
+    """A frame for moves without kicks: a little wider than some draws of the parameters."""
+    mean = draws.mean(axis=0)
+    root = _rescaled(frame.parameter_root, 1.2 * (draws - mean), power=1.0, least=0.01)
+    return Frame.of(_centre(target, mean), root).skewed(draws)
+
+
 def without_gradient(
     target: Target, prior: Prior, last: Reference | None, draws: Array
 ) -> Reference:
-    """The prior on the paths; and on the parameters, a Gaussian somewhat wider than the draws."""
+    """The prior on the paths; and on the parameters, first theirs and then what the draws show."""
     if last is None:
         root = prior.scale if target.parameters > MAX_DENSE else np.diag(prior.scale)
         return Reference(target.prior, Frame.of(_centre(target, prior.thetas[0]), root))
-    mean = draws.mean(axis=0)
-    root = _rescaled(last.frame.parameter_root, 1.2 * (draws - mean), power=1.0, least=0.01)
-    return Reference(target.prior, Frame.of(_centre(target, mean), root))
+    return Reference(target.prior, _around(target, last.frame, draws))
 
 
 class Fitter:
@@ -125,13 +132,15 @@ class Fitter:
         return np.nan_to_num(next(better, 0.0) * step)
 
     def fitted(
-        self, mode: Mode, widths: Array, draws: Array | None = None, straight: bool = True
+        self, mode: Mode, widths: Array, draws: Array | None = None, straight: bool | None = None
     ) -> Reference | None:
         """The reference around a mode, with the spread of any draws of the parameters.
 
-        It is `straight` if it can be, because that form's potential is never very steep.
+        For scalar paths it is `straight` by default, since that form's potential is never steep.
         """
         target = self.target
+        if straight is None:
+            straight = any(stack.feedback.prefers_straight for stack in target.stacks)
         theta, secants = target.theta_of(mode.snapshot), np.minimum(widths, 0.5 * self.scale)
         form = (straight and straight_form(target, mode)) or curved_form(target, mode)
         steering = steer(target, mode, form, partial(self.smoother.fit, iterations=2), secants)
@@ -155,7 +164,7 @@ class Fitter:
                 frame = Frame.of(_centre(target, theta) + shift, root, quadratic.shear)
                 directions = np.pad(low_rank.directions, [(0, 0), (len(theta), 0)])
                 frame = frame._replace(directions=directions, stretches=low_rank.stretches)
-                return Reference(steering, frame)
+                return Reference(steering, frame if draws is None else frame.skewed(draws))
         return None
 
     def prior(
@@ -176,6 +185,25 @@ class Fitter:
         steering = steer(target, mode, form, fit, np.minimum(0.2, 0.5 * self.scale))
         return self._around_draws(steering, snapshots, widths, draws)
 
+    def guided(self, snapshots: list[Array], widths: Array) -> Reference | None:
+        """Nonlinear feedback for a controllable target, around the last snapshot's parameters."""
+        target, theta = self.target, self.target.theta_of(snapshots[-1])
+        fit = Controller(target, snapshots, self.rng).fit
+        if (mode := fit(theta, snapshots[-1])) is None:
+            return None
+        steering = steer(target, mode, Form.GUIDED, fit, np.minimum(widths, 0.5 * self.scale))
+        return Reference(steering, Frame.of(_centre(target, theta), np.diag(widths)))
+
+    def guided_again(self, last: Reference, snapshots: list[Array], draws: Array) -> Reference:
+        """A guided reference around some draws. The gains are kept unless the draws are far."""
+        frame, dials = _around(self.target, last.frame, draws), self.target.layout.dials
+        gaps = abs(draws.mean(axis=0)[dials] - last.steering.dials[0]) / frame.scale[dials]
+        if gaps.max(initial=0) > 0.7:
+            centre = snapshots[-1].copy()
+            self.target.theta_of(centre)[:] = draws.mean(axis=0)
+            last = self.guided([*snapshots, centre], frame.scale) or last
+        return last._replace(frame=frame)
+
     def _around_draws(
         self, steering: Steering, snapshots: list[Array], widths: Array, draws: Array | None
     ) -> Reference | None:
@@ -186,6 +214,8 @@ class Fitter:
         if quadratic is None:
             return None
         theta, root = np.mean([target.theta_of(x) for x in snapshots], axis=0), quadratic.root()
-        if draws is not None:
-            theta, root = draws.mean(axis=0), _rescaled(root, draws, power=1.0, least=0.7)
-        return Reference(steering, Frame.of(_centre(target, theta), root))
+        if draws is None:
+            return Reference(steering, Frame.of(_centre(target, theta), root))
+        root = _rescaled(root, draws, power=1.0, least=0.7)
+        frame = Frame.of(_centre(target, draws.mean(axis=0)), root)
+        return Reference(steering, frame.skewed(draws))

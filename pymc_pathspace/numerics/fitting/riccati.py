@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.binding import compiled
+from pymc_pathspace.numerics.binding import compiled, part
 from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Indices, Recursion, Step
 from pymc_pathspace.numerics.symbolic.calculus import jacobian, pullback
 from pymc_pathspace.numerics.symbolic.expression import (
@@ -78,7 +78,7 @@ def linearise(recursion: Recursion) -> Program:
     return compile_loop(Loop((*inputs, *outputs), tuple(map(body, recursion.on_stored_path()))))
 
 
-@compiled
+@part
 def _propagate(P: Array, p: Array, F: Array, Q: Array, q: Array, work: Array) -> None:
     """``Q += F' P F`` and ``q += F' p``, skipping the zeros of F."""
     d, n = F.shape
@@ -96,7 +96,7 @@ def _propagate(P: Array, p: Array, F: Array, Q: Array, q: Array, work: Array) ->
                     Q[a, b] += work[j] * F[j, b]
 
 
-@compiled
+@part
 def _eliminate(Q: Array, q: Array, d: int) -> None:
     """Cholesky elimination of the noise. Its rows of Q become those of the factor."""
     n = len(q)
@@ -113,7 +113,7 @@ def _eliminate(Q: Array, q: Array, d: int) -> None:
                     Q[a, b] -= weight * Q[i, b]
 
 
-@compiled
+@part
 def _write_gains(Q: Array, q: Array, S: Array, gains: Array, change: Array) -> None:
     """S is the inverse of the factor; then ``K = -S Q`` and ``k = -S q``."""
     m = len(change)
@@ -137,7 +137,6 @@ def _write_gains(Q: Array, q: Array, S: Array, gains: Array, change: Array) -> N
                 gains[m + i * d + a] -= S[i, j] * Q[d + j, a]
 
 
-@compiled
 def riccati(
     path: Array, xi: Array, linear: Linearisation, data: Likelihood, gains: Array, change: Array
 ) -> float:
@@ -145,9 +144,22 @@ def riccati(
 
     Returns the fall in energy that the change promises.
     """
-    (rows, d), m = path.shape, xi.shape[1]
-    P, p, S = np.zeros((d, d)), np.zeros(d), np.zeros((m, m))
-    Q, q, work = np.zeros((d + m, d + m)), np.zeros(d + m), np.zeros(d)
+    d, m = path.shape[1], xi.shape[1]
+    room = tuple(map(np.zeros, [(d, d), d, (m, m), (d + m, d + m), d + m, d]))
+    return _sweep(path, xi, linear, data, gains, change, room)
+
+
+@compiled
+def _sweep(
+    path: Array,
+    xi: Array,
+    linear: Linearisation,
+    data: Likelihood,
+    gains: Array,
+    change: Array,
+    room: tuple[Array, ...],
+) -> float:
+    (rows, d), m, (P, p, S, Q, q, work) = path.shape, xi.shape[1], room
     observed, fall = len(data.rows) - 1, 0.0
     for k in range(rows - 1, -1, -1):
         seen = observed >= 0 and data.rows[observed] == k

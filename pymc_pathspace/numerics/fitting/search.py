@@ -56,7 +56,7 @@ class Search:
         self.nonlinear = not all(_is_linear(self.target.recursions[i]) for i in smoother.noisy)
 
     def _form(self, mode: Mode) -> Form:
-        straight = any(stack.feedback.can_straighten for stack in self.target.stacks)
+        straight = any(stack.feedback.prefers_straight for stack in self.target.stacks)
         return Form.STRAIGHT if straight else curved_form(self.target, mode)
 
     def _estimate(self, mode: Mode | None, horizons: Horizons = None) -> Estimate | None:

@@ -40,13 +40,19 @@ def _probe_sizes(states: Array) -> Array:
     return np.minimum(size, 1e-4 * states) if states.min() > 0 else np.full(len(states), size)
 
 
-def _remove_drift(linear: Linearisation, path: Array, xi: Array, rows: Indices) -> Array:
-    """Make some steps of a scalar path Brownian. Returns the a and K that cancel their drift."""
-    before, (slope, level) = path[rows - 1, 0], linear.jacobian[rows, 0].T
-    brownian = before + level * xi[rows, 0]
-    drift, gain = (linear.result[rows, 0] - brownian) / level, (1 - slope) / level
-    linear.result[rows, 0], linear.jacobian[rows, 0, 0] = brownian, 1.0
-    return np.column_stack([-drift - gain * before, gain])
+def _remove_drift(
+    linear: Linearisation, path: Array, xi: Array, rows: Indices, components: list[int]
+) -> Array:
+    """Make some components Brownian in some rows. Returns the a and K that cancel their drift."""
+    d, chosen = path.shape[1], (rows[:, None], components)
+    before, identity = path[rows - 1, :, None], np.eye(d)[components]
+    slope, root = np.split(linear.jacobian[chosen], [d], axis=2)
+    brownian = before[:, components] + root @ xi[rows, :, None]
+    inverse = 1 / root if d == 1 else np.linalg.pinv(np.nan_to_num(root))
+    drift = inverse @ (linear.result[chosen][..., None] - brownian)
+    gain = inverse @ (identity - slope)
+    linear.result[chosen], linear.jacobian[*chosen, :d] = brownian[..., 0], identity
+    return np.hstack([(-drift - gain @ before)[..., 0], gain.reshape(len(rows), -1)])
 
 
 class Smoother:
@@ -114,12 +120,13 @@ class Smoother:
             recursion, linear, gains = target.recursions[i], self._linear[i], self._gains[i]
             buffers = [paths[i], noises[i], *target.blocks[i], *linear]
             run(linearise(recursion).address, recursion.segments, buffers)
-            rows = target.stacks[i].feedback.straightened_rows
-            removed = len(rows) and not drift
-            cancelling = _remove_drift(linear, paths[i], noises[i], rows) if removed else None
+            cancelling = [
+                (rows, _remove_drift(linear, paths[i], noises[i], rows, components))
+                for rows, components in (() if drift else target.stacks[i].feedback.straightened)
+            ]
             fall += riccati(paths[i], noises[i], linear, data[i], gains, self._changes[i])
-            if cancelling is not None:
-                gains[rows, :2] += cancelling
+            for rows, pull in cancelling:
+                gains[rows, : pull.shape[1]] += pull
         return fall
 
     def driftless(self, theta: Array, near: Array) -> Mode | None:

@@ -32,11 +32,12 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
     """The straight form that suits a mode, if there is a drift to replace."""
     form = None
     for i, (feedback, *_) in enumerate(target.stacks):
-        if feedback.can_straighten:
+        if feedback.prefers_straight:
             factors = target.along(mode.snapshot, i, feedback.growth(), 1)
             growth = np.cumsum(np.log(np.abs(factors) + 1e-30))
             if not np.max(growth - np.minimum.accumulate(growth)) < np.log(_MAX_GROWTH):
                 return Form.STRAIGHT_EXACT
+        if feedback.can_straighten:
             form = Form.STRAIGHT
     return form
 
@@ -44,7 +45,7 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
 def _converted(target: Target, mode: Mode, form: Form) -> dict[int, Array]:
     found = _present(mode)
     for i, gains in found.items():
-        if form is not Form.NOISE:
+        if form not in (Form.NOISE, Form.GUIDED):
             loop = target.stacks[i].feedback.conversion(form)
             found[i] = target.along(mode.snapshot, i, loop, gains.shape[1], gains)
     return found
@@ -88,7 +89,7 @@ def steer(
             radii[j] = 1 / max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / radii[j])
             slopes[j] += slope[:, diagonal].sum()
     joined = {
-        i: np.asarray(np.hstack(parts), order=target.stacks[i].feedback.order)
+        i: np.asarray(np.hstack(parts), order=target.stacks[i].feedback.order(form))
         for i, parts in columns.items()
     }
     every = tuple(map(joined.get, range(len(target.stacks))))

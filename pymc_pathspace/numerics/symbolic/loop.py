@@ -33,9 +33,11 @@ class Program(NamedTuple):
     digest: str
 
 
-def run(address: int, segments: NDArray[np.int64], buffers: Sequence[NDArray[Any]]) -> None:
-    """Run a compiled loop over the segments, on contiguous float64 arrays."""
-    table = pointers(buffers)
+def run(
+    address: int, segments: NDArray[np.int64], buffers: Sequence[NDArray[Any]] | NDArray[np.int64]
+) -> None:
+    """Run a compiled loop over the segments, on contiguous float64 arrays or their `pointers`."""
+    table = buffers if isinstance(buffers, np.ndarray) else pointers(buffers)
     _SIGNATURE(int(address))(table.ctypes.data, segments.ctypes.data, len(segments))
 
 

@@ -1,0 +1,230 @@
+"""The best feedback for a scalar path, by dynamic programming on a lattice of states.
+
+Let V_k(z) be minus the log density of all that follows row k, given its state. Then
+``V_{k-1}(z) = -log integral exp(-e(z, xi) - W(step(z, xi))) dxi``, where e is the step's energy and
+W is V_k plus the likelihood's energy at row k. Laplace's method does the integral, and gives the
+mean and sd of xi at each state. The Riccati recursion is the same with V quadratic, so that it sees
+one well only.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics import guide
+from pymc_pathspace.numerics.binding import compiled, part
+from pymc_pathspace.numerics.feedback import Feedback, Form
+from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.recursion import NOISE, Array, Step
+from pymc_pathspace.numerics.symbolic.calculus import jacobian
+from pymc_pathspace.numerics.symbolic.expression import Values, read, with_buffer
+from pymc_pathspace.numerics.symbolic.loop import Program, pointers, run
+from pymc_pathspace.numerics.target import Steering, Target
+
+_STATES = 40
+#: The tables take 2.6 kB a row.
+MAX_ROWS = 100_000
+#: A window leaves out this probability on each side.
+_OUTSIDE = 5e-4
+_POINTS = np.linspace(-1, 1, 13)
+#: The columns of a table: the next state and its slope in xi, then the energy and two derivatives.
+_NEXT, _SLOPE, _ENERGY, _FORCE, _BEND = range(5)
+
+
+def _projection(degree: int) -> Array:
+    """From values at `_POINTS` to a polynomial's terms. The middle of a window matters most."""
+    weights = np.sqrt(1.05 - _POINTS**2)
+    powers = np.vander(_POINTS, degree + 1, increasing=True)
+    return (np.linalg.pinv(weights[:, None] * powers) * weights).T
+
+
+_LINE, _PULL, _SCALE = map(_projection, (1, guide.PULL_DEGREE, guide.SCALE_DEGREE))
+
+
+@lru_cache(maxsize=16)
+def _expansion(feedback: Feedback) -> Program:
+    """The loop that writes a table's columns from a path, whatever its xi, and the blocks."""
+
+    def columns(step: Step) -> Values:
+        xi = read(NOISE, 0)
+        energy = 0.5 * xi * xi - step.log_weight
+        slope, force = jacobian([*step.state, energy], [xi]).ravel()
+        bend = jacobian([force], [xi]).item()
+        return with_buffer([*step.state, slope, energy, force, bend], NOISE, [0.0])
+
+    return feedback.on_path(list(map(columns, feedback.recursion.steps)))
+
+
+class _Policy(NamedTuple):
+    """By row and by the state before it: the mean and sd of xi."""
+
+    mean: Array
+    sd: Array
+
+
+@part
+def _parabola(f: Array, at: float, stride: int) -> tuple[float, float, float]:
+    """The value, slope and curvature at a place, in units of the lattice, from three entries."""
+    j = int(min(max(at + 0.5, stride), len(f) - 1 - stride))
+    slope = (f[j + stride] - f[j - stride]) * (0.5 / stride)
+    bend, d = (f[j + stride] - 2 * f[j] + f[j - stride]) * (1 / stride**2), at - j
+    if abs(d) > stride:  # Beyond the lattice, a concave W would draw the path away for ever.
+        bend = max(bend, 0.0)
+    return f[j] + d * (slope + 0.5 * d * bend), slope + d * bend, bend
+
+
+@compiled
+def _backward(
+    tables: Array, forces: Array, low: float, spacing: float, policy: _Policy, V: Array, W: Array
+) -> None:
+    """`tables` and the likelihood's `forces` are by state and row. V and W are room."""
+    (count, rows), density = forces.shape, 1 / spacing
+    for k in range(rows - 1, -1, -1):
+        energy = -V[count // 2]
+        for j in range(count):
+            energy += 0.5 * spacing * (forces[j, k] + forces[max(j - 1, 0), k])
+            W[j] = V[j] + energy
+        for j in range(count):
+            own, later = tables[j, k], min(k + 1, rows - 1)
+            at, s = (own[_NEXT] - low) * density, own[_SLOPE] * density
+            # Differences over less than the step's spread would make the recursion unstable.
+            stride = int(min(1 + 1.4 * abs(s) * policy.sd[later, j], count // 4))
+            xi = precision = 0.0
+            for _ in range(4):
+                value, slope, bend = _parabola(W, at + s * xi, 1)
+                if stride > 1:
+                    _, slope, bend = _parabola(W, at + s * xi, stride)
+                precision = max(own[_BEND] + s * s * bend, 0.3 * own[_BEND])
+                change = -(own[_FORCE] + own[_BEND] * xi + s * slope) / precision
+                value += own[_ENERGY] + xi * (own[_FORCE] + 0.5 * own[_BEND] * xi)
+                V[j], xi = value - 0.5 * precision * change**2, xi + change
+                if not abs(s * change) > 0.5 * stride:
+                    break
+            V[j] += 0.5 * math.log(precision)
+            policy.mean[k, j], policy.sd[k, j] = xi, 1 / math.sqrt(precision)
+
+
+@part
+def _deposit(masses: Array, at: float, mass: float) -> None:
+    at = min(max(at, 0.0), len(masses) - 1.001)
+    masses[int(at)] += mass * (1 - at + int(at))
+    masses[int(at) + 1] += mass * (at - int(at))
+
+
+@compiled
+def _forward(
+    tables: Array, low: float, spacing: float, policy: _Policy, ends: Array, old: Array, new: Array
+) -> None:
+    """Follow the law of the state under the policy, and write the `ends` of each row's window."""
+    count = len(old)
+    for k in range(len(ends)):
+        below = 0.0
+        for j in range(count):
+            for side, share in enumerate((_OUTSIDE, 1 - _OUTSIDE)):
+                if below <= share < below + old[j]:
+                    ends[k, side] = j - 0.5 + (share - below) / old[j]
+            below, new[j] = below + old[j], 0.0
+        for j in range(count):
+            if old[j] > 1e-12:
+                s = tables[j, k, _SLOPE] / spacing
+                at = (tables[j, k, _NEXT] - low) / spacing + s * policy.mean[k, j]
+                variance = (s * policy.sd[k, j]) ** 2
+                reach = math.sqrt(max(1.0, 3 * variance))
+                aside = 0.5 * old[j] * variance / reach**2
+                for place, mass in ((-reach, aside), (0.0, old[j] - 2 * aside), (reach, aside)):
+                    _deposit(new, at + place, mass)
+        old, new = new, old
+
+
+@compiled
+def _interpolate(table: Array, places: Array, result: Array) -> None:
+    for k in range(len(table)):
+        for i in range(places.shape[1]):
+            result[k, i] = _parabola(table[k], places[k, i], 1)[0]
+
+
+def controllable(target: Target) -> bool:
+    """Whether the target is one scalar path that suits the tables, with its dials and its start."""
+    shapes = [(r.states, r.noises, r.rows <= MAX_ROWS) for r in target.recursions]
+    others = target.parameters - len(target.layout.dials)
+    return shapes == [(1, 1, True)] and others <= 1 and not target.fixed
+
+
+class Controller:
+    """Fits guided gains on a lattice that covers some snapshots' paths, and their prior's."""
+
+    def __init__(self, target: Target, snapshots: list[Array], rng: np.random.Generator) -> None:
+        self.target, self.feedback = target, target.stacks[0].feedback
+        self._windows: tuple[Array, Array] | None = None
+        seen = np.array([target.paths_of(snapshot)[0] for snapshot in snapshots])
+        low, high = seen.min(), seen.max()
+        rows, free = target.recursions[0].rows, [np.array([low, high])]
+        target.theta[:] = target.theta_of(snapshots[-1])
+        # A well that the chain has not seen is one that the prior visits.
+        for _ in range(1 + min(8, 16_000 // rows)):
+            noise = rng.standard_normal(rows)
+            for sign in (1, -1):
+                target.position[target.parameters :] = sign * noise
+                target.at_prior()
+                free.append(target.paths_of(target.snapshot)[0].ravel().copy())
+        states = np.concatenate(free)
+        states = states[abs(states) < np.inf]
+        reach = 2 * (high - low) if len(snapshots) > 1 else np.inf
+        low, high = max(states.min(), low - reach), min(states.max(), high + reach)
+        self.states = np.linspace(1.15 * low - 0.15 * high, 1.15 * high - 0.15 * low, _STATES)
+
+    def _tabulate(self, theta: Array) -> tuple[Array, Array, Array] | None:
+        """The longest run of states at which the model is finite, its tables and its forces."""
+        target, recursion = self.target, self.feedback.recursion
+        tables = np.empty((_STATES, recursion.rows, _BEND + 1))
+        forces, (path,) = np.empty(tables.shape[:2]), target.given
+        address, finite = _expansion(self.feedback).address, np.zeros(_STATES + 2, dtype=bool)
+        target.theta[:], buffers = theta, pointers([path, path, *target.blocks[0], tables])
+        for j, state in enumerate(self.states):
+            path[:] = state
+            finite[j + 1] = target.energy(target.at_given) < np.inf
+            forces[j] = target.path_gradients[0][:, 0]
+            run(address, recursion.segments, buffers)
+            buffers[-1] += tables.strides[0]
+        finite[1:-1] &= np.isfinite(tables.sum(axis=(1, 2)) + forces.sum(axis=1))
+        runs = np.flatnonzero(np.diff(finite)).reshape(-1, 2)
+        first, end = max(runs, key=np.ptp, default=(0, 0))
+        kept = self.states[first:end], tables[first:end], forces[first:end]
+        return kept if end - first >= _STATES // 2 else None
+
+    def fit(self, theta: Array, near: Array) -> Mode | None:
+        """The gains for these parameters, in the windows of the first call."""
+        if (found := self._tabulate(theta)) is None:
+            return None
+        (states, tables, forces), target = found, self.target
+        low, spacing, (count, rows) = states[0], states[1] - states[0], forces.shape
+        policy = _Policy(np.empty((rows, count)), np.ones((rows, count)))
+        _backward(tables, forces, low, spacing, policy, *np.zeros((2, count)))
+        if not abs(policy.mean.sum()) < np.inf:
+            return None
+        if self._windows is None:
+            ends = np.zeros((rows, 2))
+            _forward(tables, low, spacing, policy, ends, *np.full((2, count), 1 / count))
+            radius = np.maximum(0.5 * (ends[:, 1:] - ends[:, :1]), 1.0)
+            self._windows = low + spacing * ends.mean(axis=1, keepdims=True), spacing * radius
+        centre, radius = self._windows
+        places = (centre - low + radius * _POINTS) / spacing
+        means, sds = np.empty((2, *places.shape))
+        _interpolate(policy.mean, places, means)
+        _interpolate(policy.sd, places, sds)
+        near = near.copy()
+        target.theta_of(near)[:] = theta
+        means *= target.along(near, 0, self.feedback.levels(), 1)
+        pull, scale, slope = means @ _PULL, sds @ _SCALE, np.minimum(means @ _LINE[:, 1:], 0.0)
+        # The part of the pull that holds the path back goes on beyond the window.
+        pull[:, 1:2] -= slope
+        offset, S = pull[:, :1] - slope * centre / radius, scale[:, :1]
+        window = 1 / radius, -centre / radius
+        gains = np.hstack([offset, slope / radius, S, *window, pull[:, 1:], scale[:, 1:] / S])
+        if not (S.min() > 0 and abs(gains.sum()) < np.inf):
+            return None
+        return Mode(near, Steering(Form.GUIDED, (gains,), target.prior.dials, np.log(S).sum()))

@@ -1,0 +1,54 @@
+"""Nonlinear feedback for a scalar path, which can hold several wells at once.
+
+In each row, ``xi = a + K z + P(u) + S Q(u) eta``. P and Q are polynomials, with P(0) = 0 and
+Q(0) = 1, and u is the place of the state z in a window, from -1 to 1. Outside the window u stays
+at its end, and the terms of Q are kept small, so the map can always be inverted.
+"""
+
+from itertools import zip_longest
+from typing import Any
+
+from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, total
+
+PULL_DEGREE, SCALE_DEGREE = 7, 3
+#: A row of gains holds a, K and S; the factor and offset that give u; then P's and Q's terms.
+WINDOW = slice(3, 5)
+PULL = slice(WINDOW.stop, WINDOW.stop + PULL_DEGREE)
+SCALE = slice(PULL.stop, PULL.stop + SCALE_DEGREE)
+WIDTH = SCALE.stop
+#: The most by which Q differs from 1.
+_LEEWAY = 0.45
+
+
+def _clipped(x: Value, low: float, high: float) -> Value:
+    x = select(apply("<", low, x), x, low)
+    return select(apply("<", x, high), x, high)
+
+
+def _polynomial(terms: list[Any], x: Value) -> Value:
+    """Estrin's scheme, whose chain of dependent operations is the shortest."""
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [low + high * x for low, high in pairs] + terms[-1:] * (len(terms) % 2)
+        x = x * x
+    return terms[0]
+
+
+def _logarithm(factor: Value) -> Value:
+    """A series that vectorises, and is exact to round-off within the bounds of Q."""
+    t = (factor - 1) / (factor + 1)
+    return t * _polynomial([2 / (2 * k + 1) for k in range(12)], t * t)
+
+
+def guided(row: Values, z: Value, eta: Value, unit: Value) -> tuple[Value, Value, Value]:
+    """The noise xi, its slope in eta, and log Q. The pull is multiplied by `unit`."""
+    (a, K, S), (factor, offset) = row[: WINDOW.start], row[WINDOW]
+    u = _clipped(offset + factor * z, -1.0, 1.0)
+    size = total(apply("fabs", term) for term in row[SCALE])
+    terms = [1.0, *(row[SCALE] * (_LEEWAY / select(apply("<", _LEEWAY, size), size, _LEEWAY)))]
+    # One polynomial, whose terms need not wait for the state.
+    pull = [a * unit, *(row[PULL] * unit)]
+    joined = [p + (S * eta) * q for p, q in zip_longest(pull, terms, fillvalue=0.0)]
+    joined[0] += (K * unit) * z
+    Q = _polynomial(terms, u)
+    return _polynomial(joined, u), S * Q, _logarithm(Q)

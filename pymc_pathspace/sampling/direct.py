@@ -1,0 +1,161 @@
+"""Run one of our steps on a whole model, without `pm.sample`'s loop.
+
+That loop returns to Python for each draw, and with several cores sends each draw through a pipe,
+which takes longer than making it. Here the kernel writes many draws at a time straight into the
+result, which forked processes share. The seeds and the transitions are the same.
+"""
+
+import logging
+import multiprocessing
+import signal
+import time
+from collections.abc import Iterator
+from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from contextlib import closing, suppress
+from typing import Any
+
+import numpy as np
+from pymc.blocking import PointType
+from pymc.initial_point import make_initial_point_fns_per_chain
+from pymc.progress_bar import MCMCProgressBarManager
+from pymc.util import get_random_generator
+
+from pymc_pathspace.graph.recorder import SnapshotRecorder
+from pymc_pathspace.numerics.kernel import LOG_WIDTH
+from pymc_pathspace.sampling.base import PathStep
+from pymc_pathspace.sampling.result import Draws, zeros
+
+_log = logging.getLogger("pymc")
+#: The seconds between looks at the progress and at Ctrl-C.
+_PATIENCE = 0.1
+
+
+class Run:
+    """The chains of one call, and how far each has come.
+
+    Attributes
+    ----------
+    draws : dict of ndarray
+        Room for each variable, by chain and draw. It must be shared if `cores` is above 1.
+    """
+
+    def __init__(
+        self, step: PathStep, draws: Draws, tune: int, cores: int, seed: Any, initvals: Any
+    ) -> None:
+        self.step, self.draws, self.tune, self.cores = step, draws, tune, cores
+        self.chains, self.length = next(iter(draws.values())).shape[:2]
+        self._rngs = get_random_generator(seed).spawn(self.chains)
+        starts = make_initial_point_fns_per_chain(
+            model=step.model, overrides=initvals, jitter_rvs=set(), chains=self.chains
+        )
+        self._starts: list[PointType] = [
+            start(rng.integers(2**30)) for start, rng in zip(starts, self._rngs, strict=True)
+        ]
+        step.fit_shapes(self._starts[0])
+        variables = [step.model[name] for name in draws]
+        self.recorder = SnapshotRecorder(step.model, step.posterior, variables, step.mode)
+        #: For each chain and draw, tuning included: the kernel's log, and the step size.
+        self._logs = zeros((self.chains, tune + self.length, LOG_WIDTH), shared=cores > 1)
+        self._angles = zeros(self._logs.shape[:2], shared=cores > 1)
+        self._done = zeros((self.chains,), "int64", shared=cores > 1)
+        self._advice: list[str] = []
+
+    def chain(self, number: int) -> Iterator[None]:
+        """Run one chain, pausing now and then."""
+        step, point, log = self.step, self._starts[number], self._logs[number]
+        step.setup_chain(self._rngs[number], self.tune, self.length)
+        chain, paused = step.start(point), time.monotonic()
+        for i in range(self.tune):
+            log[i, :4], self._angles[number, i] = chain.tune(self.tune), chain.angle
+            step.raise_interrupt()
+            self._done[number] = i + 1
+            if time.monotonic() > paused + _PATIENCE:
+                yield
+                paused = time.monotonic()
+        step.stop_tuning()
+        self._angles[number, self.tune :] = chain.angle
+        rows = {name: array[number] for name, array in self.draws.items()}
+        sink, count = self.recorder.sink(chain.target, chain.snapshot, rows), 1
+        while len(block := log[self._done[number] :][:count]):
+            begun = time.monotonic()
+            if chain.draw_into(sink, block) < len(block):
+                self.recorder.explain_failure()
+            step.raise_interrupt()
+            self._done[number] += len(block)
+            count = min(8 * count, 1 + int(count * _PATIENCE / (time.monotonic() - begun + 1e-9)))
+            yield
+        self._advice += step.advice(failed=log[self.tune :, 3].any())
+
+    def _in_turn(self) -> Iterator[None]:
+        for number in range(self.chains):
+            yield from self.chain(number)
+
+    def _in_parallel(self) -> Iterator[None]:
+        self.step.load_kernels()
+        others = set(multiprocessing.active_children())
+        pool = ProcessPoolExecutor(self.cores, multiprocessing.get_context("fork"), _adopt, (self,))
+        try:
+            pending = {pool.submit(_work, number) for number in range(self.chains)}
+            while pending:
+                finished, pending = wait(pending, _PATIENCE, FIRST_EXCEPTION)
+                self._advice += [line for future in finished for line in future.result()]
+                yield
+        finally:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def complete(self, **bar_options: Any) -> None:
+        """Run every chain, or as much as comes before Ctrl-C."""
+        bar = MCMCProgressBarManager(self.step, self.chains, self.length, self.tune, **bar_options)
+        shown = np.zeros_like(self._done)
+        pauses: Any = self._in_parallel() if self.cores > 1 else self._in_turn()
+        with bar, suppress(KeyboardInterrupt), closing(pauses):
+            for _ in pauses:
+                if bar_options["progressbar"]:
+                    done = self._done.copy()
+                    for number in np.flatnonzero(done > shown):
+                        self._show(bar, number, range(shown[number], done[number]))
+                    shown = done
+        for message in dict.fromkeys(self._advice):
+            _log.warning(message)
+
+    def _show(self, bar: MCMCProgressBarManager, number: int, draws: range) -> None:
+        last, total = draws[-1], self.tune + self.length
+        stats = [self.step.stats(self._logs[number, last], self._angles[number, last])]
+        for draw in draws:
+            bar.update(number, False, draw, draw < self.tune, stats)
+        if last + 1 == total and (not bar.combined_progress or self._done.min() == total):
+            bar.update(number, True, last, False, stats)
+
+    def kept(self) -> tuple[Draws, Draws]:
+        """The draws and their statistics: after Ctrl-C, the chains and length that keep most."""
+        lengths = self._done - self.tune
+        length = max(lengths, key=lambda own: own * np.sum(lengths >= own))
+        if length <= 0:
+            raise KeyboardInterrupt("Sampling was stopped before any chain had finished tuning.")
+        chains = slice(None) if min(lengths) >= length else np.flatnonzero(lengths >= length)
+        after = chains, slice(self.tune, self.tune + length)
+        stats = self.step.stats(np.moveaxis(self._logs[after], -1, 0), self._angles[after])
+        types = self.step.stats_dtypes_shapes
+        return (
+            {name: array[chains, :length] for name, array in self.draws.items()},
+            {name: np.array(array, types[name][0], order="C") for name, array in stats.items()},
+        )
+
+
+#: In a worker, the run that it was forked with.
+_inherited: list[Run] = []
+
+
+def _adopt(run: Run) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _inherited[:] = [run]
+
+
+def _work(number: int) -> list[str]:
+    (run,), parent = _inherited, multiprocessing.parent_process()
+    for _ in run.chain(number):
+        if parent and not parent.is_alive():
+            raise SystemExit
+    return run._advice

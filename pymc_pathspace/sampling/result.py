@@ -1,0 +1,69 @@
+"""The arrays that hold a result, and the DataTree around them."""
+
+import math
+import mmap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import psutil
+import pymc as pm
+import xarray as xr
+from arviz_base import dict_to_dataset
+from numpy.typing import NDArray
+from pymc.backends.arviz import coords_and_dims_for_inferencedata
+from pytensor.tensor import TensorVariable
+
+from pymc_pathspace.graph.static import shape_of
+
+#: Arrays by name, whose first axes are the chain and the draw.
+type Draws = dict[str, NDArray[Any]]
+
+
+def zeros(shape: tuple[int, ...], dtype: str = "float64", shared: bool = False) -> NDArray[Any]:
+    """An array of zeros. If it is `shared`, processes that are forked later can write to it."""
+    if not (shared and math.prod(shape)):
+        return np.zeros(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize))
+
+
+def allocate(
+    variables: Sequence[TensorVariable], chains: int, draws: int, shared: bool = False
+) -> Draws:
+    """Room for the draws of some variables, or an error if they cannot fit in memory."""
+    shapes = {variable.name: (chains, draws, *shape_of(variable)) for variable in variables}
+    needed = 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())
+    try:
+        if needed > psutil.virtual_memory().total:
+            raise MemoryError
+        return {v.name: zeros(shapes[v.name], v.dtype, shared) for v in variables}
+    except (MemoryError, OSError):
+        raise MemoryError(
+            f"{chains} chains of {draws} draws need {needed / 1e9:.1f} GB, which is more memory "
+            "than there is. Keep less: make a pm.Deterministic of the times or functionals that "
+            "you need and pass var_names=[...], ask for fewer draws, or pass trace=ZarrTrace(...)."
+        ) from None
+
+
+def dataset(model: Any, draws: Draws, attrs: Any, idata_kwargs: dict[str, Any]) -> xr.Dataset:
+    """A group of the result, labelled as PyMC would label it. The arrays are not copied."""
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return dict_to_dataset(
+        draws,
+        inference_library=pm,
+        coords=coords | (idata_kwargs.get("coords") or {}),
+        dims=dims | (idata_kwargs.get("dims") or {}),
+        attrs=attrs,
+    )
+
+
+def assemble(
+    model: Any, draws: Draws, stats: Draws, attrs: dict[str, Any], idata_kwargs: dict[str, Any]
+) -> xr.DataTree:
+    """The whole result, with the model's data."""
+    data = pm.to_inference_data(prior={}, model=model, **idata_kwargs).children
+    groups = {"posterior": draws, "sample_stats": stats}
+    return xr.DataTree.from_dict(
+        {name: dataset(model, group, attrs, idata_kwargs) for name, group in groups.items()}
+        | {name: data[name].dataset for name in ("observed_data", "constant_data") if name in data}
+    )
