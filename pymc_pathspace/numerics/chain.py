@@ -236,7 +236,9 @@ class Chain:
         shares = _WINDOWS if self.target.layout.differentiable else _WINDOWS_WITHOUT_GRADIENT
         if progress.tuned == total:
             self._end_window(last=True)
-        elif any(progress.tuned == int(share * total) for share in shares):
+        elif len(progress.series) >= 15 and any(
+            progress.tuned == int(share * total) for share in shares
+        ):
             self._end_window(last=False)
         return outcome
 

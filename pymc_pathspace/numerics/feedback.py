@@ -155,9 +155,13 @@ class Feedback:
             self._built[make.__name__, form] = make(form)
         return self._built[make.__name__, form]
 
+    def dialled_columns(self, form: Form) -> int:
+        """The number of leading gains on which a dial acts."""
+        return guide.PULL.stop if form is Form.GUIDED else self.width
+
     def _columns(self, form: Form) -> int:
         width = guide.WIDTH if form is Form.GUIDED else self.width
-        return width * (1 if form is Form.FIXED else 1 + self.dials)
+        return width + (form is not Form.FIXED) * self.dials * self.dialled_columns(form)
 
     def order(self, form: Form) -> Literal["C", "F"]:
         """The layout of the gains. Columns load as vectors, but many would thrash the cache."""
@@ -209,13 +213,13 @@ class Feedback:
     def _dialled(self, form: Form) -> Values:
         """A row of gains, at the dials' present values."""
         dials = 0 if form is Form.FIXED else self.dials
-        row, *slopes = reads(self._gains, self._columns(form)).reshape(1 + dials, -1)
+        columns, count = self._columns(form), self.dialled_columns(form)
+        row, slopes = np.split(reads(self._gains, columns), [columns - dials * count])
         if dials:
-            change = times(np.transpose(slopes), reads(self._gains + 2, dials))
-            if form is Form.GUIDED:
-                change[guide.WINDOW] = 0.0
+            change = times(slopes.reshape(dials, count).T, reads(self._gains + 2, dials))
             growth = values([apply("small_exp", x) for x in change[self.diagonal_columns]])
-            diagonal, row = row[self.diagonal_columns] * growth, row + change
+            diagonal = row[self.diagonal_columns] * growth
+            row[:count] += change
             row[self.diagonal_columns] = diagonal
         return row
 

@@ -11,13 +11,14 @@ from typing import Any
 from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, total
 
 PULL_DEGREE, SCALE_DEGREE = 7, 3
-#: A row of gains holds a, K and S; the factor and offset that give u; then P's and Q's terms.
-WINDOW = slice(3, 5)
-PULL = slice(WINDOW.stop, WINDOW.stop + PULL_DEGREE)
-SCALE = slice(PULL.stop, PULL.stop + SCALE_DEGREE)
+#: A row of gains holds a, K and S, and P's terms. No dial acts on the rest: the factor and offset
+#: that give u, and Q's terms.
+PULL = slice(3, 3 + PULL_DEGREE)
+WINDOW = slice(PULL.stop, PULL.stop + 2)
+SCALE = slice(WINDOW.stop, WINDOW.stop + SCALE_DEGREE)
 WIDTH = SCALE.stop
-#: The most by which Q differs from 1.
-_LEEWAY = 0.45
+#: The most that the sizes of Q's terms may add up to.
+LEEWAY = 0.33
 
 
 def _clipped(x: Value, low: float, high: float) -> Value:
@@ -35,17 +36,16 @@ def _polynomial(terms: list[Any], x: Value) -> Value:
 
 
 def _logarithm(factor: Value) -> Value:
-    """A series that vectorises, and is exact to round-off within the bounds of Q."""
+    """A series that vectorises, and is exact to 1e-12 within the bounds of Q."""
     t = (factor - 1) / (factor + 1)
-    return t * _polynomial([2 / (2 * k + 1) for k in range(12)], t * t)
+    return t * _polynomial([2 / (2 * k + 1) for k in range(8)], t * t)
 
 
 def guided(row: Values, z: Value, eta: Value, unit: Value) -> tuple[Value, Value, Value]:
     """The noise xi, its slope in eta, and log Q. The pull is multiplied by `unit`."""
-    (a, K, S), (factor, offset) = row[: WINDOW.start], row[WINDOW]
+    (a, K, S), (factor, offset) = row[: PULL.start], row[WINDOW]
     u = _clipped(offset + factor * z, -1.0, 1.0)
-    size = total(apply("fabs", term) for term in row[SCALE])
-    terms = [1.0, *(row[SCALE] * (_LEEWAY / select(apply("<", _LEEWAY, size), size, _LEEWAY)))]
+    terms = [1.0, *row[SCALE]]
     # One polynomial, whose terms need not wait for the state.
     pull = [a * unit, *(row[PULL] * unit)]
     joined = [p + (S * eta) * q for p, q in zip_longest(pull, terms, fillvalue=0.0)]

@@ -158,9 +158,10 @@ class _Arrays(NamedTuple):
 
 
 @part
-def _accept(arrays: _Arrays) -> None:
+def _accept(arrays: _Arrays, gradient: bool) -> None:
     copy(arrays.state.w, arrays.trial.w)
-    copy(arrays.state.force, arrays.trial.force)
+    if gradient:
+        copy(arrays.state.force, arrays.trial.force)
     copy(arrays.state.snapshot, arrays.model.snapshot)
 
 
@@ -170,7 +171,8 @@ def _transition(arrays: _Arrays, move: Move, bits: Bits, outcome: Array) -> None
     frame, model, state, trial, velocity = arrays
     fill_normal(bits, velocity)
     copy(trial.w, state.w)
-    copy(trial.force, state.force)
+    if move.kicks:
+        copy(trial.force, state.force)
     trial.snapshot[ENERGY] = state.snapshot[ENERGY]
     short = uniform(bits) < _SHORT_SHARE
     angle, steps = _plan(move, short, uniform(bits))
@@ -181,7 +183,7 @@ def _transition(arrays: _Arrays, move: Move, bits: Bits, outcome: Array) -> None
     outcome[2] += short and move.length > 0 and error >= DIVERGENCE
     outcome[3] += error != error
     if uniform(bits) < probability:
-        _accept(arrays)
+        _accept(arrays, move.kicks)
 
 
 @compiled
@@ -209,7 +211,7 @@ def _jump(arrays: _Arrays, gradient: bool) -> bool:
     energy = _evaluate(frame, model, trial, model.full_table, gradient)
     finite = _is_finite(energy + inner(trial.force, trial.force))
     if finite:
-        _accept(arrays)
+        _accept(arrays, gradient)
     return finite
 
 

@@ -21,7 +21,7 @@ from pymc_pathspace.numerics.tuning import QUARTER_TURN, SHORTEST, AngleTuner, c
 
 _ACCEPTANCE, _BRIEF, _LONG = 0.8, 20, 50
 #: Acceptance rates of independent paths. A Gaussian's tails are trusted only if it is near exact.
-_EXACT, _CLOSE = 0.97, 0.6
+_EXACT, _CLOSE, _PROBES = 0.97, 0.55, 24
 #: With HMC's steps as long as this, nonlinear feedback would cost more than it saves.
 _EASY = 0.75
 
@@ -113,15 +113,24 @@ def _if_close(
     """The reference, if at its central parameters most independent paths from it are accepted."""
     if reference is None:
         return None
-    frame = reference.frame._replace(scale=1e-9 * reference.frame.scale)
-    kernel = Kernel(fitter.target, reference._replace(frame=frame), gradient=False)
-    if not any(kernel.move_to(fitter.rng.standard_normal(fitter.target.size)) for _ in range(3)):
-        return None
-    move = Move(QUARTER_TURN, 0.0, kicks=False, jittered=False)
-    for count, allowance in ((5, 0.4), (25, 0.0)):
-        if kernel.advance(fitter.rng, move, count).acceptance < acceptance - allowance:
+    target, rng = fitter.target, fitter.rng
+    binding, logs, best = target.bind(reference.steering, snapshot=True), [], (-np.inf, None)
+    target.theta[:], eta = (
+        reference.frame.centre[: target.parameters],
+        target.position[target.parameters :],
+    )
+    for count in range(_PROBES):
+        logs.append(0.5 * rng.standard_normal(out=eta) @ eta - target.energy(binding))
+        # Gumbel's trick keeps one path, with the probability that its weight gives it.
+        if (key := logs[-1] + rng.gumbel()) > best[0]:
+            best = key, target.snapshot.copy()
+        if count == 3 and not np.ptp(logs) < 12 * (1 - acceptance):
             return None
-    return Choice(reference, kernel.state.snapshot, QUARTER_TURN, kind, close=True)
+    weights = np.exp(logs - np.max(logs))
+    pairs = np.minimum.outer(weights, weights)[~np.eye(_PROBES, dtype=bool)]
+    if best[1] is None or not pairs.mean() > acceptance * weights.mean():
+        return None
+    return Choice(reference, best[1], QUARTER_TURN, kind, close=True)
 
 
 def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choice | None:

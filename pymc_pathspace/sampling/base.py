@@ -110,7 +110,8 @@ class PathStep(BlockedStep):
             self.default_tune_steps = 1000
             _log.info("The model has no gradient, so PCN keeps the prior as the paths' reference.")
         elif not self.posterior.layout.parameters:
-            self.default_tune_steps = 150
+            scalar = [r.feedback.recursion.states for r in self.posterior.layout.stacks] == [1]
+            self.default_tune_steps = 50 if scalar and self.method.gliding else 150
         self.priors = Priors(self.model, self.posterior)
         self.posterior.compile()
 

@@ -223,8 +223,9 @@ class Controller:
         # The part of the pull that holds the path back goes on beyond the window.
         pull[:, 1:2] -= slope
         offset, S = pull[:, :1] - slope * centre / radius, scale[:, :1]
-        window = 1 / radius, -centre / radius
-        gains = np.hstack([offset, slope / radius, S, *window, pull[:, 1:], scale[:, 1:] / S])
+        window, terms = (1 / radius, -centre / radius), scale[:, 1:] / S
+        terms /= np.maximum(abs(terms).sum(axis=1, keepdims=True) / guide.LEEWAY, 1.0)
+        gains = np.hstack([offset, slope / radius, S, pull[:, 1:], *window, terms])
         if not (S.min() > 0 and abs(gains.sum()) < np.inf):
             return None
         return Mode(near, Steering(Form.GUIDED, (gains,), target.prior.dials, np.log(S).sum()))

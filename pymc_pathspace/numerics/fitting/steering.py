@@ -80,7 +80,7 @@ def steer(
         for i, gains in own.items():
             feedback = target.stacks[i].feedback
             diagonal, gain = feedback.diagonal_columns, feedback.gain_columns
-            slope = above[i] - below[i]
+            slope = (above[i] - below[i])[:, : feedback.dialled_columns(form)]
             slope[:, diagonal] = np.log(above[i][:, diagonal] / below[i][:, diagonal])
             slope /= 2 * width
             columns[i].append(slope)
