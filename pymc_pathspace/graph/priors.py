@@ -40,13 +40,16 @@ class Priors:
         self._draw = make_initial_point_fn(model=model, overrides=drawn)
         self._thetas = self._draw_thetas()
 
-    def default(self) -> Array:
-        """The position at which PyMC starts unless it is told otherwise."""
+    def _default_position(self) -> Array:
         return self.posterior.position(self._default(0))
+
+    def chosen(self, position: Array) -> Array | None:
+        """A starting position, unless it is where PyMC starts without being told."""
+        return None if np.array_equal(position, self._default_position()) else position
 
     def _draw_thetas(self) -> Array:
         count = sum(int(np.prod(shape)) for shape in self.posterior.layout.parameters.values())
-        default, draws = self.default()[:count], []
+        default, draws = self._default_position()[:count], []
         for seed in range(_DRAWS if count else 0):
             try:
                 with np.errstate(all="ignore"):

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import default_rng
 
 from pymc_pathspace.numerics.fitting.reference import (
     Fitter,
@@ -135,14 +136,22 @@ class Chain:
         self.kernel = kernel
 
     @np.errstate(all="ignore")
-    def start(self, position: Array | None = None) -> None:
-        """Start near a position, whose noise is the model's own, or else wherever the data say."""
+    def start(self, position: Array | None = None, known: list[Optimum] | None = None) -> None:
+        """Start near a position, whose noise is the model's own, or else wherever the data say.
+
+        Without noise every chain finds the same optima, so they may share a list of those `known`.
+        """
         if not self.target.layout.differentiable:
             self._start_without_gradient(position)
             return
-        fitter = self._fitter
-        search = Search(fitter.smoother, fitter.scale, self.rng)
-        optima = search.widely(self.prior.thetas) if position is None else search.near(position)
+        smoother = self._fitter.smoother
+        rng = self.rng if smoother.noisy else default_rng(0)
+        search = Search(smoother, self._fitter.scale, rng)
+        if position is not None:
+            optima = search.near(position)
+        else:
+            optima = [] if known is None or smoother.noisy else known
+            optima[:] = optima or search.widely(self.prior.thetas)
         if not optima:
             raise NoStartError
         masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
@@ -225,7 +234,7 @@ class Chain:
         if self.method.trajectories and self.target.parameters and outcome.acceptance == 0:
             # A trajectory that blows up shows a funnel, whose neck needs shorter steps.
             goal = progress.tuner.goal
-            progress.tuner.goal = max(goal, min(goal + 0.04, 0.95))
+            progress.tuner.goal = max(goal, min(goal + 0.02, 0.96))
         progress.tuner.update(outcome.acceptance - 3 * outcome.divergences)
         progress.thetas.append(self.target.theta_of(self.snapshot).copy())
         progress.series.append(self.snapshot[self._watched])
@@ -255,7 +264,8 @@ class Chain:
         acceptance, evaluations, *_ = np.mean(progress.outcomes, axis=0)
         before = progress.length, progress.iterations
         if self.method.trajectories and not last:
-            progress.length = min(next_length(*before, first, acceptance), longest(self.angle))
+            length = next_length(*before, (first, second), acceptance)
+            progress.length = min(length, longest(self.angle))
         if self.method.iterations is None and progress.length <= before[0]:
             cost = evaluations / progress.iterations
             progress.iterations = self._iterations(max(first, second), acceptance, cost, last)
@@ -273,7 +283,12 @@ class Chain:
         """The transitions for each draw. `cost` is the evaluations for each transition."""
         most = min(_MAX_EVALUATIONS, _MAX_WORK / self.target.size) / cost
         count = next_iterations(self.progress.iterations, correlation, last)
-        if last and not self.method.trajectories and acceptance < 0.8:
+        if (
+            last
+            and not self.method.trajectories
+            and acceptance < 0.8
+            and self.progress.kind != "guided"
+        ):
             count *= 2  # Single steps stick now and then for longer than tuning shows.
         if last and self.target.stacks and self.method.kicks:
             # On a short path, transitions cost less than storing a draw does.

@@ -8,7 +8,7 @@ at its end, and the terms of Q are kept small, so the map can always be inverted
 from itertools import zip_longest
 from typing import Any
 
-from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, total
+from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select
 
 PULL_DEGREE, SCALE_DEGREE = 7, 3
 #: A row of gains holds a, K and S, and P's terms. No dial acts on the rest: the factor and offset

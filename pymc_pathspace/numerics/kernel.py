@@ -142,7 +142,7 @@ def _plan(move: Move, short: bool, jitter: float) -> tuple[float, int]:
     if move.length == 0:
         return min(angle * (0.2 + 1.6 * jitter) if move.jittered else move.angle, math.pi / 2), 1
     angle = min(angle, math.pi / 2)
-    length = move.length * (0.7 + 0.6 * jitter)
+    length = move.length * (0.75 + 0.5 * jitter)
     steps = min(max(1, math.ceil(length / angle - 0.3)), MAX_STEPS)
     return min(length / steps, 1.3 * angle), steps
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from pymc_pathspace.numerics.fitting.control import controllable
 from pymc_pathspace.numerics.fitting.reference import Fitter
@@ -21,9 +22,9 @@ from pymc_pathspace.numerics.tuning import QUARTER_TURN, SHORTEST, AngleTuner, c
 
 _ACCEPTANCE, _BRIEF, _LONG = 0.8, 20, 50
 #: Acceptance rates of independent paths. A Gaussian's tails are trusted only if it is near exact.
-_EXACT, _CLOSE, _PROBES = 0.97, 0.55, 24
+_EXACT, _CLOSE, _PROBES = 0.97, 0.55, 10
 #: With HMC's steps as long as this, nonlinear feedback would cost more than it saves.
-_EASY = 0.75
+_EASY = 0.4
 
 #: How a reference is made: the method of `Fitter` of that name.
 type Kind = Literal["fitted", "brownian", "prior", "guided"]
@@ -110,27 +111,27 @@ def _moves_further(rival: _Trial, own: _Trial, handicap: float) -> bool:
 def _if_close(
     fitter: Fitter, reference: Reference | None, kind: Kind, acceptance: float
 ) -> Choice | None:
-    """The reference, if at its central parameters most independent paths from it are accepted."""
+    """The reference, if a path from it would mostly be accepted in place of another."""
     if reference is None:
         return None
-    target, rng = fitter.target, fitter.rng
-    binding, logs, best = target.bind(reference.steering, snapshot=True), [], (-np.inf, None)
-    target.theta[:], eta = (
-        reference.frame.centre[: target.parameters],
-        target.position[target.parameters :],
-    )
-    for count in range(_PROBES):
-        logs.append(0.5 * rng.standard_normal(out=eta) @ eta - target.energy(binding))
-        # Gumbel's trick keeps one path, with the probability that its weight gives it.
-        if (key := logs[-1] + rng.gumbel()) > best[0]:
-            best = key, target.snapshot.copy()
-        if count == 3 and not np.ptp(logs) < 12 * (1 - acceptance):
+    target, rng, count = fitter.target, fitter.rng, fitter.target.parameters
+    binding, eta = target.bind(reference.steering, snapshot=True), target.position[count:]
+    rates, start = [], target.snapshot
+
+    def log_weight() -> float:
+        return 0.5 * rng.standard_normal(out=eta) @ eta - target.energy(binding)
+
+    for probe in range(_PROBES * (1 + bool(count))):
+        shift = reference.frame.scale * rng.standard_normal(count)
+        target.theta[:] = reference.frame.centre[:count] + shift
+        gap = abs(log_weight() - log_weight())
+        rates.append(2 * expit(-gap) if gap < np.inf else 0.0)
+        if rates[-1] >= max(rates):
+            start = target.snapshot.copy()
+        if probe and 1 - np.mean(rates) > (1 - acceptance) * (1 + 2 / probe):
             return None
-    weights = np.exp(logs - np.max(logs))
-    pairs = np.minimum.outer(weights, weights)[~np.eye(_PROBES, dtype=bool)]
-    if best[1] is None or not pairs.mean() > acceptance * weights.mean():
-        return None
-    return Choice(reference, best[1], QUARTER_TURN, kind, close=True)
+    close = np.mean(rates) > acceptance
+    return Choice(reference, start, QUARTER_TURN, kind, close=True) if close else None
 
 
 def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choice | None:
@@ -181,5 +182,7 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choic
     snapshots = [best.after(2) for _ in range(4 if len(widths) else 1)]
     rival = best.rival(other(snapshots, widths))
     # A broad reference has safer tails, and the prior is cheaper too.
-    handicap = (1.5 if needs_dials else 0.45) * min(1, best.tuner.angle / 0.3)
+    handicap = (1.5 if needs_dials else 0.45 if information > 0.2 else 0.2) * min(
+        1, best.tuner.angle / 0.3
+    )
     return rival.choice(kind) if rival and _moves_further(rival, best, handicap) else best.choice()

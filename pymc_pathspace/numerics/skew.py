@@ -7,7 +7,7 @@ exponential, as for the logarithm of a gamma or half-normal variable.
 import math
 
 import numpy as np
-from scipy.special import wrightomega
+from scipy.special import ndtri, wrightomega
 
 from pymc_pathspace.numerics.binding import part
 from pymc_pathspace.numerics.recursion import Array
@@ -30,27 +30,24 @@ def unwarp(value: Array, skew: Array) -> Array:
     return np.sinh((right - wrightomega(right)) / 2) / skew
 
 
-def _table() -> Array:
-    """Some skews, and the mean, sd and skewness of the warped normal with each."""
-    points, weights = np.polynomial.hermite_e.hermegauss(41)
-    skews = np.linspace(-0.6, 0.6, 25)
-    warped = np.array([[warp.py_func(t, skew)[0] for t in points] for skew in skews])
-    mean = np.average(warped, 1, weights)
-    second, third = (np.average((warped - mean[:, None]) ** k, 1, weights) for k in (2, 3))
-    return np.array([skews, mean, second**0.5, third / second**1.5])
+def _skewness(draws: Array) -> Array:
+    """Hosking's L-skewness of each column, which one far draw hardly moves."""
+    ranked, u = np.sort(draws, axis=0), (np.arange(len(draws)) + 0.5) / len(draws)
+    ranked -= ranked.mean(axis=0)
+    return (6 * u * (u - 1) + 1) @ ranked / ((2 * u - 1) @ ranked + 1e-300)
 
 
-_SKEWS, _MEANS, _SDS, _SKEWNESSES = _table()
+_SKEWS = np.linspace(-0.5, 0.5, 11)
+_WARPED = np.vectorize(warp.py_func)(ndtri((np.arange(400.0)[:, None] + 0.5) / 400), _SKEWS)[0]
+_SKEWNESSES, _MEANS, _SDS = _skewness(_WARPED), _WARPED.mean(axis=0), _WARPED.std(axis=0)
 
 
 def fit_skews(draws: Array) -> tuple[Array, Array, Array]:
     """For each column, a skew that the draws clearly show, and the mean and sd that it gives."""
     deviations = draws - draws.mean(axis=0)
-    found = np.nan_to_num(np.mean(deviations**3, axis=0) / deviations.std(axis=0) ** 3)
     # Correlated draws show a larger skew by chance.
-    correlation = np.mean(deviations[1:] * deviations[:-1], axis=0) / deviations.var(axis=0)
-    cubed = np.clip(np.nan_to_num(correlation), 0, 0.99) ** 3
-    error = np.sqrt(6 / len(draws) * (1 + cubed) / (1 - cubed))
-    found[abs(found) < 2.5 * error] = 0.0
-    skews = np.interp(found, _SKEWNESSES, _SKEWS) * (found != 0)
+    lagged = np.mean(deviations[1:] * deviations[:-1], axis=0) / (deviations.var(axis=0) + 1e-300)
+    squared = np.clip(lagged, 0, 0.99) ** 2
+    found, error = _skewness(draws), np.sqrt(0.19 / len(draws) * (1 + squared) / (1 - squared))
+    skews = np.where(abs(found) > 3 * error, np.interp(found, _SKEWNESSES, _SKEWS), 0.0)
     return skews, np.interp(skews, _SKEWS, _MEANS), np.interp(skews, _SKEWS, _SDS)

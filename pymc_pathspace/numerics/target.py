@@ -181,8 +181,8 @@ class Target:
 
     def energy(self, binding: Binding) -> float:
         """Evaluate at `position`. A failure, or an energy that is not finite, gives infinity."""
-        energy = self.snapshot[ENERGY] if binding() else np.inf
-        return float(energy) if np.isfinite(energy) else np.inf
+        energy = self.snapshot.item(ENERGY) if binding() else math.inf
+        return energy if math.isfinite(energy) else math.inf
 
     @cached_property
     def at_given(self) -> Binding:

@@ -12,7 +12,7 @@ from pymc_pathspace.numerics.target import LOG_LIKELIHOOD, Target
 
 QUARTER_TURN = math.pi / 2
 #: The least mean angle of a trajectory. A little past a quarter turn makes up for rejections.
-SHORTEST = 1.7
+SHORTEST = 1.85
 
 
 @dataclass
@@ -51,7 +51,7 @@ def watched(target: Target) -> Indices:
 def correlations(
     series: Array, parameters: int = 0, variances: Array | None = None
 ) -> tuple[float, float]:
-    """The largest correlation between draws of some series, and of their absolute deviations.
+    """The largest correlation between draws of some series, and of the sizes of their deviations.
 
     The largest of many noisy estimates is too large, so each loses two standard errors; or one,
     if it is among a few leading `parameters`. A slow part under a fast one shows at lag four.
@@ -71,17 +71,22 @@ def correlations(
         near, far = at_lag(1, x, variance, margins), at_lag(4, x, variance, margins + 1)
         return max(near, far**0.25) if far > 0.05 and near > 0.2 else near
 
-    sizes = np.abs(deviations[:, moving])
+    # The root keeps one visit to a tail from deciding the answer.
+    sizes = np.sqrt(np.abs(deviations[:, moving]))
     return worst(deviations[:, moving], variances[moving]), worst(sizes, sizes.var(axis=0))
 
 
-def next_length(length: float, iterations: int, correlation: float, acceptance: float) -> float:
+def next_length(
+    length: float, iterations: int, correlations: tuple[float, float], acceptance: float
+) -> float:
     """The trajectory's angle that turns the slowest direction through about a quarter turn.
 
     Longer ones overshoot: they raise the bulk ESS and lower the tail ESS.
     """
+    correlation, of_sizes = correlations
     if correlation < 0.25:
-        return max(SHORTEST, 0.7 * length) if correlation < -0.2 else length
+        overshoots = correlation < -0.2 or of_sizes > correlation + 0.3
+        return max(SHORTEST, 0.7 * length) if overshoots else length
     cosine = 1 - (1 - correlation ** (1 / iterations)) / max(acceptance, 0.3)
     if cosine < 0.1:
         return length
@@ -93,7 +98,7 @@ def longest(angle: float) -> float:
 
     Without this limit a chance correlation can lead to a full turn, which correlates draws more.
     """
-    return min(max(SHORTEST, 1.6 / angle), 8.0)
+    return min(max(SHORTEST, 0.9 / angle), 8.0)
 
 
 def next_iterations(iterations: int, correlation: float, final: bool) -> int:
@@ -101,9 +106,11 @@ def next_iterations(iterations: int, correlation: float, final: bool) -> int:
 
     During tuning, draws are left correlated enough for the correlation to be measured.
     """
-    goal, tolerated = (0.2, 0.36) if final else (0.45, 0.7)
+    goal, tolerated = (0.25, 0.38) if final else (0.45, 0.7)
     if correlation > tolerated:
-        iterations = math.ceil(iterations * math.log(goal) / math.log(min(correlation, 0.9)) - 0.3)
+        # If no earlier window saw trouble, one excursion probably made the last look slow.
+        correlation = min(correlation, 0.6 if final and iterations == 1 else 0.9)
+        iterations = math.ceil(iterations * math.log(goal) / math.log(correlation) - 0.3)
     elif correlation < 0.05:
         iterations = math.ceil(0.6 * iterations)
     return iterations

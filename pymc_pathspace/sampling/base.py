@@ -20,6 +20,7 @@ from rich.table import Column
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.priors import Priors
 from pymc_pathspace.numerics.chain import Chain, Method, NoStartError, Progress
+from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.kernel import Outcome, entry
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.sampling.variables import explain_start, value_variables
@@ -149,12 +150,12 @@ class PathStep(BlockedStep):
         """Compile or load the numba kernels now, so that forked chains need not each do it."""
         entry()
 
-    def start(self, point: PointType) -> Chain:
-        """Begin a chain from a point, or continue a stored one."""
-        self.chain = self._started(point)
+    def start(self, point: PointType, known: list[Optimum] | None = None) -> Chain:
+        """Begin a chain from a point, as `Chain.start` does, or continue a stored one."""
+        self.chain = self._started(point, known)
         return self.chain
 
-    def _started(self, point: PointType) -> Chain:
+    def _started(self, point: PointType, known: list[Optimum] | None) -> Chain:
         self.fit_shapes(point)
         posterior, target = self.posterior, self.posterior.target(point)
         if self._stored is not None:
@@ -168,7 +169,7 @@ class PathStep(BlockedStep):
         try:
             if not np.isfinite(position).all():
                 raise NoStartError
-            chain.start(None if np.array_equal(position, self.priors.default()) else position)
+            chain.start(self.priors.chosen(position), known)
         except NoStartError:
             self.raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error

@@ -21,6 +21,7 @@ from pymc.progress_bar import MCMCProgressBarManager
 from pymc.util import get_random_generator
 
 from pymc_pathspace.graph.recorder import SnapshotRecorder
+from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.kernel import LOG_WIDTH
 from pymc_pathspace.sampling.base import PathStep
 from pymc_pathspace.sampling.result import Draws, zeros
@@ -59,12 +60,13 @@ class Run:
         self._angles = zeros(self._logs.shape[:2], shared=cores > 1)
         self._done = zeros((self.chains,), "int64", shared=cores > 1)
         self._advice: list[str] = []
+        self._optima: list[Optimum] = []
 
     def chain(self, number: int) -> Iterator[None]:
         """Run one chain, pausing now and then."""
         step, point, log = self.step, self._starts[number], self._logs[number]
         step.setup_chain(self._rngs[number], self.tune, self.length)
-        chain, paused = step.start(point), time.monotonic()
+        chain, paused = step.start(point, self._optima), time.monotonic()
         for i in range(self.tune):
             log[i, :4], self._angles[number, i] = chain.tune(self.tune), chain.angle
             step.raise_interrupt()

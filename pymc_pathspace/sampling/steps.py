@@ -85,4 +85,4 @@ class PathHMC(PathStep):
     """
 
     name = "path_hmc"
-    _method = Method(kicks=True, trajectories=True, fitted=True, acceptance=0.85, gliding=True)
+    _method = Method(kicks=True, trajectories=True, fitted=True, acceptance=0.92, gliding=True)

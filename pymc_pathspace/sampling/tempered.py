@@ -55,9 +55,8 @@ class Tempered(BlockedStep):
         target, position = posterior.target(point), posterior.position(point)
         prior = priors.for_chain(target, point)
         ladder = Ladder(target, prior, self.inner.method, self.limits, self.rng)
-        chosen = None if np.array_equal(position, priors.default()) else position
         try:
-            ladder.start(chosen, self._tuning_draws)
+            ladder.start(priors.chosen(position), self._tuning_draws)
         except NoStartError:
             self.inner.raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error

@@ -89,10 +89,10 @@ def _backward(
             energy += 0.5 * spacing * (forces[j, k] + forces[max(j - 1, 0), k])
             W[j] = V[j] + energy
         for j in range(count):
-            own, later = tables[j, k], min(k + 1, rows - 1)
+            own = tables[j, k]
             at, s = (own[_NEXT] - low) * density, own[_SLOPE] * density
             # Differences over less than the step's spread would make the recursion unstable.
-            stride = int(min(1 + 1.4 * abs(s) * policy.sd[later, j], count // 4))
+            stride = int(min(1 + 1.4 * abs(s), count // 4))
             xi = precision = 0.0
             for _ in range(4):
                 value, slope, bend = _parabola(W, at + s * xi, 1)
@@ -202,7 +202,7 @@ class Controller:
             return None
         (states, tables, forces), target = found, self.target
         low, spacing, (count, rows) = states[0], states[1] - states[0], forces.shape
-        policy = _Policy(np.empty((rows, count)), np.ones((rows, count)))
+        policy = _Policy(*np.empty((2, rows, count)))
         _backward(tables, forces, low, spacing, policy, *np.zeros((2, count)))
         if not abs(policy.mean.sum()) < np.inf:
             return None

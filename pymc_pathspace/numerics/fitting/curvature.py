@@ -6,6 +6,7 @@ are averaged over antithetic draws of the noise, which is Fisher's identity if t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ MAX_DENSE, _MAX_SHEAR = 1500, 50_000_000
 
 def antithetic(thetas: Sequence[Array], noises: Sequence[Array]) -> list[Array]:
     """The positions with each set of parameters, and its noise with either sign."""
-    signs = (1, -1) if noises[0].any() else (1,)
+    signs = (1, -1) if noises[0].size and noises[0].any() else (1,)
     pairs = zip(thetas, noises, strict=True)
     return [np.concatenate([theta, sign * noise]) for theta, noise in pairs for sign in signs]
 
@@ -40,14 +41,15 @@ class Averaged:
 
     def __call__(self, shift: Array | float = 0.0) -> tuple[float, Array]:
         """The mean energy and gradient, with every position shifted."""
-        energy, gradient = 0.0, np.zeros(self.target.size)
+        target, energy, gradient = self.target, 0.0, None
         for position in self.positions:
-            np.add(position, shift, out=self.target.position)
-            energy += self.target.energy(self._binding)
-            gradient += self.target.gradient
-        if not np.isfinite(gradient @ gradient):
-            energy = np.inf
-        return energy / len(self.positions), gradient / len(self.positions)
+            np.add(position, shift, target.position)
+            energy += target.energy(self._binding)
+            gradient = target.gradient.copy() if gradient is None else gradient + target.gradient
+        assert gradient is not None
+        if (count := len(self.positions)) > 1:
+            energy, gradient = energy / count, gradient / count
+        return energy if math.isfinite(gradient.dot(gradient)) else math.inf, gradient
 
     def product(self, direction: Array, gradient: Array) -> Array:
         """The Hessian times a direction of about one sd, given the gradient; 0 if that fails."""
@@ -70,21 +72,24 @@ class Quadratic(NamedTuple):
     precisions: Array
     shear: Array | None
 
-    def root(self, damping: float = 0.0) -> Array:
+    def root(self) -> Array:
         """A root of the covariance: a matrix, or its diagonal."""
-        widths = (self.precisions + damping) ** -0.5
+        widths = self.precisions**-0.5
         return (
             self.scale * widths if self.axes is None else self.scale[:, None] * self.axes * widths
         )
 
     def sds(self) -> Array:
         """The marginal standard deviations."""
-        return self.root() if self.axes is None else np.linalg.norm(self.root(), axis=1)
+        variances = 1 / self.precisions
+        return self.scale * np.sqrt(variances if self.axes is None else self.axes**2 @ variances)
 
     def newton_step(self, damping: float) -> Array:
         """The step to the minimum, after adding `damping` to every precision."""
-        root = self.root(damping)
-        return -(root**2) * self.gradient if root.ndim == 1 else -root @ (self.gradient @ root)
+        slope, precisions = self.scale * self.gradient, self.precisions + damping
+        if self.axes is None:
+            return -self.scale * slope / precisions
+        return -self.scale * self.axes.dot(slope.dot(self.axes) / precisions)
 
 
 def expand(
@@ -112,8 +117,11 @@ def expand(
         return Quadratic(gradient[:count], scale, None, np.abs(diagonal) * scale**2 + 0.25, None)
     kept = size if solve and count * size <= _MAX_SHEAR else count
     rows = np.empty((count, kept))
-    for i, unit in enumerate(np.eye(count)):
-        rows[i] = along(widths * unit)[:kept] / widths[i]
+    direction = np.zeros(size)
+    for i in range(count):
+        direction[i] = widths[i]
+        rows[i], direction[i] = energy.product(direction, gradient)[:kept], 0.0
+    rows /= widths[:, None]
     hessian, coupling = (rows[:, :count] + rows[:, :count].T) / 2, None
     if solve and kept > count:
         mixed = rows[:, count:]

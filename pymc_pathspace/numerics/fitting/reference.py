@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import iqr
 
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.control import Controller
@@ -44,7 +43,8 @@ class Prior(NamedTuple):
     @property
     def scale(self) -> Array:
         """A robust spread for each parameter; 1 where the draws show none."""
-        spread = iqr(self.thetas, axis=0, scale="normal") if self.thetas.size else self.thetas[0]
+        ranked, quarter = np.sort(self.thetas, axis=0), len(self.thetas) // 4
+        spread = (ranked[-1 - quarter] - ranked[quarter]) / 1.349
         return np.where(np.isfinite(spread) & (spread > 0), spread, 1.0)
 
 
@@ -160,7 +160,7 @@ class Fitter:
             quadratic = expand(energy, self.scale, widths, self.rng, low_rank.solve)
             if quadratic is not None:
                 root = quadratic.root()
-                root = root if draws is None else _rescaled(root, draws, power=0.75, least=0.5)
+                root = root if draws is None else _rescaled(root, draws, power=0.9, least=0.5)
                 frame = Frame.of(_centre(target, theta) + shift, root, quadratic.shear)
                 directions = np.pad(low_rank.directions, [(0, 0), (len(theta), 0)])
                 frame = frame._replace(directions=directions, stretches=low_rank.stretches)
