@@ -283,12 +283,8 @@ class Chain:
         """The transitions for each draw. `cost` is the evaluations for each transition."""
         most = min(_MAX_EVALUATIONS, _MAX_WORK / self.target.size) / cost
         count = next_iterations(self.progress.iterations, correlation, last)
-        if (
-            last
-            and not self.method.trajectories
-            and acceptance < 0.8
-            and self.progress.kind != "guided"
-        ):
+        single = not self.method.trajectories and self.progress.kind != "guided"
+        if last and single and acceptance < 0.9:
             count *= 2  # Single steps stick now and then for longer than tuning shows.
         if last and self.target.stacks and self.method.kicks:
             # On a short path, transitions cost less than storing a draw does.

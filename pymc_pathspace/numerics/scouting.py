@@ -182,7 +182,6 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choic
     snapshots = [best.after(2) for _ in range(4 if len(widths) else 1)]
     rival = best.rival(other(snapshots, widths))
     # A broad reference has safer tails, and the prior is cheaper too.
-    handicap = (1.5 if needs_dials else 0.45 if information > 0.2 else 0.2) * min(
-        1, best.tuner.angle / 0.3
-    )
+    handicap = 1.5 if needs_dials else 0.45 if information > 0.2 else 0.2
+    handicap *= min(1, best.tuner.angle / 0.3)
     return rival.choice(kind) if rival and _moves_further(rival, best, handicap) else best.choice()
