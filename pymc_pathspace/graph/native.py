@@ -27,6 +27,8 @@ from pytensor.link.numba.dispatch.basic import (
 )
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor import TensorType
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.type_other import NoneTypeT
 
 from pymc_pathspace.graph.intrinsics import copy_out, pointer
 from pymc_pathspace.graph.solve import Programs
@@ -204,6 +206,12 @@ class _Writer:
         results = ", ".join(map(self._new_name, node.outputs))
         if isinstance(node.op, DeepCopyOp):  # Outputs are copied out in any case.
             self.lines.append(f"{results} = {arguments}")
+            return
+        if isinstance(node.op, SpecifyShape):  # Its error message takes numba seconds to compile.
+            self.lines.append(f"{results} = {names[0]}")
+            for axis, size in enumerate(node.inputs[1:]):
+                if not isinstance(size.type, NoneTypeT):
+                    self.lines.append(f"if {results}.shape[{axis}] != {names[axis + 1]}: return 0")
             return
         name = f"f{len(self.keys)}"
         self.scope[name], key = numba_funcify_ensure_cache(node.op, node=node, ofg_memo={})

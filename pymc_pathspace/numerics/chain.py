@@ -20,7 +20,7 @@ from pymc_pathspace.numerics.fitting.search import Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
 from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink, State
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.scouting import Kind, scout
+from pymc_pathspace.numerics.scouting import Choice, Kind, guided_start, scout
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.tuning import (
     QUARTER_TURN,
@@ -95,6 +95,7 @@ class Chain:
     ) -> None:
         self.target, self.prior, self.method, self.rng = target, prior, method, rng
         self._watched = watched(target)
+        self._may_glide = method.fitted and (method.gliding or not method.kicks)
 
     @property
     def snapshot(self) -> Array:
@@ -144,6 +145,11 @@ class Chain:
         if not self.target.layout.differentiable:
             self._start_without_gradient(position)
             return
+        if position is not None:  # The user may mean to choose a mode, and guidance covers all.
+            self._may_glide = False
+        if self._may_glide and (choice := guided_start(self._fitter)):
+            self._take(choice)
+            return
         smoother = self._fitter.smoother
         rng = self.rng if smoother.noisy else default_rng(0)
         search = Search(smoother, self._fitter.scale, rng)
@@ -161,19 +167,20 @@ class Chain:
 
     def start_at(self, optimum: Optimum) -> None:
         """Start at a draw around an optimum, with the reference that moves furthest."""
-        fitter, method = self._fitter, self.method
-        choice = scout(fitter, optimum, method.fitted, glide=method.gliding or not method.kicks)
+        choice = scout(self._fitter, optimum, self.method.fitted, self._may_glide)
         if choice is None:
             raise NoStartError
-        if choice.close and method.kicks:
-            self.method = method._replace(kicks=False, trajectories=False, acceptance=0.45)
-        reference: Reference | None = choice.reference
         if not self.method.fitted:
-            reference = fitter.prior([choice.snapshot], optimum.quadratic.sds())
-        self._begin(self._kernel(reference, choice.snapshot))
-        if self.method.fitted:
-            self.progress.kind = choice.kind
-            self.progress.mode = optimum.mode.snapshot if choice.kind == "fitted" else None
+            prior = self._fitter.prior([choice.snapshot], optimum.quadratic.sds())
+            choice = choice._replace(reference=prior, kind="prior")
+        self._take(choice)
+        self.progress.mode = optimum.mode.snapshot if choice.kind == "fitted" else None
+
+    def _take(self, choice: Choice) -> None:
+        if choice.close and self.method.kicks:
+            self.method = self.method._replace(kicks=False, trajectories=False, acceptance=0.5)
+        self._begin(self._kernel(choice.reference, choice.snapshot))
+        self.progress.kind = choice.kind
         self.progress.tuner.angle = choice.angle
         if choice.close and not self.target.parameters:
             self.progress.tuner.angle = self.progress.tuner.largest

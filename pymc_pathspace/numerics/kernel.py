@@ -188,7 +188,18 @@ def _transition(arrays: _Arrays, move: Move, bits: Bits, outcome: Array) -> None
 
 @compiled
 def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink, log: Array) -> int:
-    """Make a draw for each row of the log. Returns how many the sink took."""
+    """Make a draw for each row of the log. Returns how many the sink took.
+
+    With no iterations, go to the trial's coordinates instead, and return whether the energy and
+    the force are finite there. A function of its own would take half a second more to compile.
+    """
+    frame, model, state, trial = arrays[:4]
+    if not iterations:
+        energy = _evaluate(frame, model, trial, model.full_table, move.kicks)
+        if not _is_finite(energy + inner(trial.force, trial.force)):
+            return 0
+        _accept(arrays, move.kicks)
+        return 1
     for done in range(len(log)):
         row = log[done]
         for i in range(len(row)):
@@ -196,23 +207,12 @@ def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink,
         for _ in range(iterations):
             _transition(arrays, move, bits, row)
         row[0] /= iterations
-        row[4], row[5] = arrays.state.snapshot[LOG_DENSITY], arrays.state.snapshot[LOG_LIKELIHOOD]
+        row[4], row[5] = state.snapshot[LOG_DENSITY], state.snapshot[LOG_LIKELIHOOD]
         if sink.address and not invoke(sink.address, (np.int64(sink.table.ctypes.data),)):
             return done
         for i in range(len(sink.table)):
             sink.table[i] += sink.strides[i]
     return len(log)
-
-
-@compiled
-def _jump(arrays: _Arrays, gradient: bool) -> bool:
-    """Move to the trial's coordinates, if the energy and the force there are finite."""
-    frame, model, _, trial, _ = arrays
-    energy = _evaluate(frame, model, trial, model.full_table, gradient)
-    finite = _is_finite(energy + inner(trial.force, trial.force))
-    if finite:
-        _accept(arrays, gradient)
-    return finite
 
 
 @cache
@@ -222,7 +222,6 @@ def entry() -> Callable[..., int]:
     state, model = State(*[vector] * 3), Model(*integers, vector, vector, vector, matrix)
     arrays = _Arrays(Frame.of(vector, vector), model, state, state, vector)
     examples = arrays, Move(0.0, 0.0, True), Bits(0, 0), 0, _NO_SINK, matrix
-    _jump.compile((typeof(arrays), typeof(True)))
     return _draws.compile(tuple(map(typeof, examples)))
 
 
@@ -247,7 +246,8 @@ class Kernel:
     def move_to(self, w: Array) -> bool:
         """Put the chain at these white coordinates, unless the density there is not finite."""
         self._arrays.trial.w[:] = w
-        return _jump(self._arrays, self._gradient)
+        move = Move(0.0, 0.0, self._gradient)
+        return bool(entry()(self._arrays, move, Bits(0, 0), 0, _NO_SINK, self._log))
 
     def resume(self, snapshot: Array) -> bool:
         """Put the chain at a snapshot, which may come from any reference."""

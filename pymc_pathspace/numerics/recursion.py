@@ -219,6 +219,23 @@ class Recursion:
         results = [x for step in self.steps for x in step.values()]
         return all(function.derivative() is not None for function in externals(results))
 
+    def _is_affine(self, expressions: Iterable[Value]) -> bool:
+        inputs = [*reads(STATE, self.states), *reads(NOISE, self.noises)]
+        slopes = jacobian(list(expressions), inputs).ravel()
+        return all(slot.buffer not in (STATE, NOISE) for slot in slots(slopes))
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether every step is affine in the state and the noise."""
+        return self._is_affine(x for step in self.steps for x in step.state)
+
+    @cached_property
+    def gaussian(self) -> bool:
+        """Whether the steps are linear and their weights quadratic."""
+        inputs = [*reads(STATE, self.states), *reads(NOISE, self.noises)]
+        weights = [step.log_weight for step in self.steps]
+        return self.linear and self._is_affine(jacobian(weights, inputs).ravel())
+
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the compiled loops: an address means nothing in another process."""
         return {key: value for key, value in vars(self).items() if key != "programs"}

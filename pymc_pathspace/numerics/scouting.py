@@ -22,7 +22,7 @@ from pymc_pathspace.numerics.tuning import QUARTER_TURN, SHORTEST, AngleTuner, c
 
 _ACCEPTANCE, _BRIEF, _LONG = 0.8, 20, 50
 #: Acceptance rates of independent paths. A Gaussian's tails are trusted only if it is near exact.
-_EXACT, _CLOSE, _PROBES = 0.97, 0.55, 10
+_EXACT, _SURE, _CLOSE, _PROBES = 0.97, 0.75, 0.55, 10
 #: With HMC's steps as long as this, nonlinear feedback would cost more than it saves.
 _EASY = 0.4
 
@@ -33,7 +33,7 @@ type Kind = Literal["fitted", "brownian", "prior", "guided"]
 class Choice(NamedTuple):
     """A reference, a snapshot that is typical of the posterior, and an angle that suits HMC."""
 
-    reference: Reference
+    reference: Reference | None
     snapshot: Array
     angle: float
     kind: Kind
@@ -134,14 +134,25 @@ def _if_close(
     return Choice(reference, start, QUARTER_TURN, kind, close=True) if close else None
 
 
+def guided_start(fitter: Fitter) -> Choice | None:
+    """For a nonlinear scalar path without parameters, a reference that needs no search."""
+    target = fitter.target
+    if target.parameters or not controllable(target) or target.recursions[0].gaussian:
+        return None
+    quiet = fitter.smoother.solved(np.zeros(target.size))
+    if quiet[ENERGY] == np.inf:
+        return None
+    return _if_close(fitter, fitter.guided([quiet], np.zeros(0)), "guided", _SURE)
+
+
 def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choice | None:
     """Start near an optimum with the fitted reference, and change to one that does better.
 
     Others are tried only to `compare`; and those that suit no gradient, only if moves may `glide`.
     """
     target, mode, widths = fitter.target, optimum.mode, optimum.quadratic.sds()
-    guide = compare and glide and controllable(target)
-    if compare and glide and not (target.parameters or target.fixed):
+    guide = glide and controllable(target)
+    if glide and not (target.parameters or target.fixed):
         exact = Reference(mode.steering, Frame.of(np.zeros(target.size), widths))
         choice = _if_close(fitter, exact, "fitted", _EXACT)
         if guide and not choice:

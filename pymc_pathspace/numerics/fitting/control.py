@@ -124,9 +124,10 @@ def _forward(
     for k in range(len(ends)):
         below = 0.0
         for j in range(count):
-            for side, share in enumerate((_OUTSIDE, 1 - _OUTSIDE)):
-                if below <= share < below + old[j]:
-                    ends[k, side] = j - 0.5 + (share - below) / old[j]
+            if below <= _OUTSIDE:
+                ends[k, 0] = j - 0.5 + (_OUTSIDE - below) / old[j]
+            if below <= 1 - _OUTSIDE:
+                ends[k, 1] = j - 0.5 + (1 - _OUTSIDE - below) / old[j]
             below, new[j] = below + old[j], 0.0
         for j in range(count):
             if old[j] > 1e-12:
@@ -135,8 +136,8 @@ def _forward(
                 variance = (s * policy.sd[k, j]) ** 2
                 reach = math.sqrt(max(1.0, 3 * variance))
                 aside = 0.5 * old[j] * variance / reach**2
-                for place, mass in ((-reach, aside), (0.0, old[j] - 2 * aside), (reach, aside)):
-                    _deposit(new, at + place, mass)
+                for side in range(-1, 2):
+                    _deposit(new, at + side * reach, aside if side else old[j] - 2 * aside)
         old, new = new, old
 
 

@@ -17,9 +17,7 @@ from pymc_pathspace.numerics.fitting.curvature import (
 )
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, steer
-from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Recursion
-from pymc_pathspace.numerics.symbolic.calculus import jacobian
-from pymc_pathspace.numerics.symbolic.expression import reads, slots
+from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY
 
 type Horizons = Sequence[int | None] | None
@@ -40,12 +38,6 @@ class Optimum(NamedTuple):
     log_mass: float
 
 
-def _is_linear(recursion: Recursion) -> bool:
-    inputs = [*reads(STATE, recursion.states), *reads(NOISE, recursion.noises)]
-    slopes = [x for step in recursion.steps for x in jacobian(step.state, inputs).ravel()]
-    return all(slot.buffer not in (STATE, NOISE) for slot in slots(slopes))
-
-
 class Search:
     """A search for optima. `scale` is the spread of the parameters under their prior."""
 
@@ -53,7 +45,7 @@ class Search:
         self.smoother, self.target, self.scale, self.rng = smoother, smoother.target, scale, rng
         #: One draw of eta for the whole search, so that its objective is smooth.
         self.noise = rng.standard_normal(self.target.size - self.target.parameters)
-        self.nonlinear = not all(_is_linear(self.target.recursions[i]) for i in smoother.noisy)
+        self.nonlinear = not all(self.target.recursions[i].linear for i in smoother.noisy)
 
     def _form(self, mode: Mode) -> Form:
         straight = any(stack.feedback.prefers_straight for stack in self.target.stacks)
