@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -163,9 +163,10 @@ class Feedback:
         width = guide.WIDTH if form is Form.GUIDED else self.width
         return width + (form is not Form.FIXED) * self.dials * self.dialled_columns(form)
 
-    def order(self, form: Form) -> Literal["C", "F"]:
+    def access(self, form: Form) -> Access:
         """The layout of the gains. Columns load as vectors, but many would thrash the cache."""
-        return "F" if form is not Form.FIXED and self._columns(form) <= 48 else "C"
+        few = form is not Form.FIXED and self._columns(form) <= 48
+        return Access.COLUMNS if few else Access.ROW
 
     @cached_property
     def _drifts(self) -> dict[Step, _Drift]:
@@ -256,8 +257,7 @@ class Feedback:
 
     def _variant(self, form: Form) -> Recursion:
         recursion = self.recursion
-        access = Access.COLUMNS if self.order(form) == "F" else Access.ROW
-        blocks = [Block(self._columns(form), access)]
+        blocks = [Block(self._columns(form), self.access(form))]
         blocks += [Block(recursion.states, Access.ROW)]
         blocks += [Block(self.dials, constant=False)] * bool(self.dials)
         given = Step(tuple(reads(self._gains + 1, recursion.states)))

@@ -9,6 +9,7 @@ from scipy import stats
 from pymc_pathspace.numerics.binding import compiled
 from pymc_pathspace.numerics.normals import Bits, fill_normal
 from pymc_pathspace.numerics.symbolic.expression import Slot, apply, read
+from pymc_pathspace.numerics.symbolic.layout import by_columns
 from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, compile_loop, run
 
 
@@ -20,7 +21,7 @@ def test_segments_of_any_length_give_the_same_bits(reverse, layout):
     buffers = Buffer(2, Access.SHARED), Buffer(2, layout), Buffer(1, Access.ROW)
     program = compile_loop(Loop(buffers, (body,), reverse))
     table = np.random.default_rng(0).normal(size=(23, 2))
-    table = np.asfortranarray(table) if layout is Access.COLUMNS else table
+    table = by_columns(table) if layout is Access.COLUMNS else table
 
     def solve(edges):
         registers, path = np.zeros(2), np.zeros(23)

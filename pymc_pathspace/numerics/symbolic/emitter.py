@@ -199,7 +199,8 @@ class _Function:
         width = 3 + len(self.indexed)
         with self.count(INTEGER(0), count) as s:
             end = b.gep(segments, [b.mul(count, INTEGER(width))])
-            self.rows = b.load(b.offset(end, 2 - width))
+            rows = b.load(b.offset(end, 2 - width))
+            self.stride = b.and_(b.or_(b.add(rows, INTEGER(7)), INTEGER(8)), INTEGER(~7))
             segment = b.gep(segments, [b.mul(s, INTEGER(width))])
             kind = b.load(segment)
             for number, body in enumerate(loop.bodies):
@@ -228,7 +229,7 @@ class _Function:
         """Where a slot is, for a row."""
         b, (width, access, _) = self.builder, self.loop.buffers[slot.buffer]
         if access is Access.COLUMNS:
-            column = b.gep(self.bases[slot.buffer], [b.mul(self.rows, INTEGER(slot.column))])
+            column = b.gep(self.bases[slot.buffer], [b.mul(self.stride, INTEGER(slot.column))])
             return b.gep(column, [row])
         start = b.gep(self.bases[slot.buffer], [b.mul(row, INTEGER(width))])
         return b.offset(start, slot.column - slot.lag * width)
