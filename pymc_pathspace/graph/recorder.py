@@ -54,7 +54,7 @@ class SnapshotRecorder:
         """What writes the variables at a snapshot to successive rows of some arrays."""
         self._arguments: dict[Any, Any] = target.named(target.theta_of(snapshot))
         for name, parts in (("noise", target.noises_of), ("path", target.paths_of)):
-            self._arguments |= {(i, name): x for i, x in enumerate(parts(snapshot))}
+            self._arguments.update(((i, name), x) for i, x in enumerate(parts(snapshot)))
         self._binding = self.function.bind(self._arguments, {k: x[:1] for k, x in draws.items()})
         strides = np.zeros_like(self._binding.table)
         strides[len(strides) - 2 * len(draws) :: 2] = [x[:1].nbytes for x in draws.values()]

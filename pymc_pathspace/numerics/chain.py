@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from pymc_pathspace.numerics.fitting.search import Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
 from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink, State
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.scouting import Choice, Kind, guided_start, scout
+from pymc_pathspace.numerics.scouting import Choice, Kind, guided_start, rescue, scout
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.tuning import (
     QUARTER_TURN,
@@ -112,23 +113,24 @@ class Chain:
         smoother = Smoother(self.target)
         return Fitter(smoother, self.prior.scale, self.rng, centred=not self.method.kicks)
 
-    def _kernel(self, reference: Reference | None, at: Array) -> Kernel | None:
+    def _kernel(self, reference: Reference | None, at: Array, method: Method) -> Kernel | None:
         """A kernel at a snapshot, unless the reference failed or gives it no density."""
         if reference is None:
             return None
         if not self.method.fitted:
             gaussians = self.prior.gaussians(self.target.theta_of(at))
             reference = reference._replace(frame=with_gaussians(reference.frame, gaussians))
-        kernel = Kernel(self.target, reference, self.method.kicks)
+        kernel = Kernel(self.target, reference, method.kicks)
         return kernel if kernel.resume(at) else None
 
     def _use(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.progress.reference, self.progress.state = kernel.reference, kernel.state
 
-    def _begin(self, kernel: Kernel | None) -> None:
+    def _begin(self, kernel: Kernel | None, method: Method) -> None:
         if kernel is None:
             raise NoStartError
+        self.method = method
         tuner, length = AngleTuner(self.method.acceptance), SHORTEST * self.method.trajectories
         if not self.method.trajectories:  # Even the shortest jittered step may be a quarter turn.
             tuner.largest = 8.0
@@ -177,9 +179,11 @@ class Chain:
         self.progress.mode = optimum.mode.snapshot if choice.kind == "fitted" else None
 
     def _take(self, choice: Choice) -> None:
-        if choice.close and self.method.kicks:
-            self.method = self.method._replace(kicks=False, trajectories=False, acceptance=0.5)
-        self._begin(self._kernel(choice.reference, choice.snapshot))
+        """Begin tuning afresh with a reference that trials have chosen."""
+        method = self.method
+        if choice.close and method.kicks:
+            method = method._replace(kicks=False, trajectories=False, acceptance=0.5)
+        self._begin(self._kernel(choice.reference, choice.snapshot, method), method)
         self.progress.kind = choice.kind
         self.progress.tuner.angle = choice.angle
         if choice.close and not self.target.parameters:
@@ -199,7 +203,8 @@ class Chain:
                 and kernel.state.snapshot[ENERGY] < least
             ):
                 best, least = kernel.state.snapshot.copy(), kernel.state.snapshot[ENERGY]
-        self._begin(None if best is None else self._kernel(reference, best))
+        found = None if best is None else self._kernel(reference, best, self.method)
+        self._begin(found, self.method)
         self._pilot(4 * _PILOT)
 
     def _pilot(self, count: int) -> None:
@@ -305,25 +310,27 @@ class Chain:
                 self._adopt(without_gradient(target, self.prior, progress.reference, draws))
             return
         fitter, widths = self._fitter, progress.reference.frame.scale
+        snapshots = [*progress.snapshots, self.snapshot]
         # A trial can miss the rare steep places that then make the step collapse.
-        collapsed = progress.kind == "fitted" and self.method.trajectories and self.angle < 0.04
-        if collapsed and self._adopt(fitter.brownian([self.snapshot], widths, draws)):
-            progress.kind, progress.mode, progress.tuner.angle = "brownian", None, 0.1
+        collapsed = progress.kind == "fitted" and self.method.trajectories and self.angle < 0.08
+        if collapsed and (
+            choice := rescue(fitter, self.kernel, self.angle, snapshots, draws, self._may_glide)
+        ):
+            with suppress(NoStartError):
+                self._take(choice)
+                self.progress.tuned = progress.tuned
         elif not (target.parameters or target.fixed):
             return
         elif progress.kind == "guided":
-            snapshots = [*progress.snapshots, self.snapshot]
             self._adopt(fitter.guided_again(progress.reference, snapshots, draws))
         elif progress.mode is None:
             broad = fitter.brownian if progress.kind == "brownian" else fitter.prior
-            self._adopt(broad([*progress.snapshots, self.snapshot], widths, draws))
+            self._adopt(broad(snapshots, widths, draws))
         elif mode := fitter.smoother.fit(draws.mean(axis=0), progress.mode):
             progress.mode = mode.snapshot
             self._adopt(
                 fitter.fitted(mode, widths, draws, progress.reference.steering.form.straight)
             )
 
-    def _adopt(self, reference: Reference | None) -> bool:
-        kernel = self._kernel(reference, self.snapshot)
-        self._use(kernel or self.kernel)
-        return kernel is not None
+    def _adopt(self, reference: Reference | None) -> None:
+        self._use(self._kernel(reference, self.snapshot, self.method) or self.kernel)

@@ -237,7 +237,7 @@ class Kernel:
         tables = brief.table_address, full.table_address
         arrays = target.position, target.gradient, target.snapshot, np.zeros((2, target.parameters))
         self.model = Model(full.address, *tables, *arrays)
-        self.state = State(*np.zeros((2, target.size)), np.zeros_like(target.snapshot))
+        self.state = State(*map(np.zeros, (target.size, target.size, len(target.snapshot))))
         w, force, velocity = np.zeros((3, target.size))
         trial = State(w, force, np.zeros(1))
         self._arrays = _Arrays(reference.frame, self.model, self.state, trial, velocity)

@@ -71,6 +71,14 @@ class _Trial:
             return None
         return _Trial(kernel, self.rng, min(self.tuner.angle, 0.5))
 
+    def reaches(self, angle: float) -> bool:
+        """Whether a brief run tunes the step to at least this angle."""
+        for share in (0.3, 0.6, 1.0):
+            self.run(_BRIEF // 2)
+            if self.tuner.angle < share * angle:
+                return False
+        return True
+
     def choice(self, kind: Kind = "fitted") -> Choice:
         return Choice(self.kernel.reference, self.kernel.state.snapshot, self.tuner.angle, kind)
 
@@ -119,7 +127,7 @@ def _if_close(
     rates, start = [], target.snapshot
 
     def log_weight() -> float:
-        return 0.5 * rng.standard_normal(out=eta) @ eta - target.energy(binding)
+        return 0.5 * float(rng.standard_normal(out=eta) @ eta) - target.energy(binding)
 
     for probe in range(_PROBES * (1 + bool(count))):
         shift = reference.frame.scale * rng.standard_normal(count)
@@ -132,6 +140,22 @@ def _if_close(
             return None
     close = np.mean(rates) > acceptance
     return Choice(reference, start, QUARTER_TURN, kind, close=True) if close else None
+
+
+def rescue(
+    fitter: Fitter, kernel: Kernel, angle: float, snapshots: list[Array], draws: Array, glide: bool
+) -> Choice | None:
+    """A broad reference that does better than a fitted one, whose step has shrunk to an angle."""
+    own, widths = _Trial(kernel, fitter.rng), np.maximum(kernel.reference.frame.scale, draws.std(0))
+    if glide and controllable(fitter.target):
+        choice = _if_close(fitter, fitter.guided(snapshots, widths), "guided", _CLOSE)
+        if choice:
+            return choice
+    if fitter.target.can_straighten:
+        rival = own.rival(fitter.brownian(snapshots, widths, draws))
+        if rival and rival.reaches(2.5 * angle):
+            return rival.choice("brownian")
+    return None
 
 
 def guided_start(fitter: Fitter) -> Choice | None:
@@ -172,6 +196,11 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choic
         if choice := _if_close(fitter, guided, "guided", _CLOSE):
             return choice
     straight = kernel.reference.steering.form.straight
+    if not straight and best.tuner.angle < 0.7 and target.can_straighten:
+        # A short trial flatters a form that keeps the drift: its steep places are rare.
+        rival = best.rival(fitter.fitted(mode, widths, straight=True))
+        if rival and rival.reaches(0.35 * best.tuner.angle):
+            return rival.choice()
     information = -kernel.reference.steering.log_determinant
     if straight and (best.tuner.angle < 0.5 or information < 2):
         rival = best.rival(fitter.fitted(optimum.mode, widths, straight=False))

@@ -173,6 +173,11 @@ class Target:
             self._prior_bindings[key] = binding
         return binding
 
+    @property
+    def can_straighten(self) -> bool:
+        """Whether some stack has a drift that a straight form can replace."""
+        return any(stack.feedback.can_straighten for stack in self.stacks)
+
     @cached_property
     def work(self) -> int:
         """The operations in one pass along the paths: a measure of cost that needs no clock."""

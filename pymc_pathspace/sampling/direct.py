@@ -116,7 +116,7 @@ class Run:
             for _ in pauses:
                 if bar_options["progressbar"]:
                     done = self._done.copy()
-                    for number in np.flatnonzero(done > shown):
+                    for number in np.flatnonzero(done > shown).tolist():
                         self._show(bar, number, range(shown[number], done[number]))
                     shown = done
         for message in dict.fromkeys(self._advice):

@@ -22,9 +22,10 @@ type Draws = dict[str, NDArray[Any]]
 
 def zeros(shape: tuple[int, ...], dtype: str = "float64", shared: bool = False) -> NDArray[Any]:
     """An array of zeros. If it is `shared`, processes that are forked later can write to it."""
-    if not (shared and math.prod(shape)):
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if not (shared and size):
         return np.zeros(shape, dtype)
-    return np.ndarray(shape, dtype, mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize))
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size))
 
 
 def allocate(

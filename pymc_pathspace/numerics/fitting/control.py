@@ -19,6 +19,7 @@ from pymc_pathspace.numerics import guide
 from pymc_pathspace.numerics.binding import compiled, part
 from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.frame import copy
 from pymc_pathspace.numerics.recursion import NOISE, Array, Step
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import Values, read, with_buffer
@@ -77,6 +78,32 @@ def _parabola(f: Array, at: float, stride: int) -> tuple[float, float, float]:
     return f[j] + d * (slope + 0.5 * d * bend), slope + d * bend, bend
 
 
+@part
+def _laplace(W: Array, own: Array, at: float, s: float, xi: float) -> tuple[float, float, float]:
+    """A Newton step on ``e(xi) + W(at + s xi)``: the least value, its xi and the curvature."""
+    # Differences over less than the step's spread would make the recursion unstable.
+    value, slope, bend = _parabola(W, at + s * xi, int(min(1 + 1.4 * abs(s), len(W) // 4)))
+    precision = max(own[_BEND] + s * s * bend, 0.3 * own[_BEND])
+    force = own[_FORCE] + own[_BEND] * xi + s * slope
+    change = -force / precision
+    if xi != 0:
+        change /= max(1.0, abs(s * change))
+    value += own[_ENERGY] + xi * (own[_FORCE] + 0.5 * own[_BEND] * xi)
+    return value + change * (force + 0.5 * precision * change), xi + change, precision
+
+
+@part
+def _best_node(W: Array, own: Array, at: float, s: float) -> float:
+    """The xi that leads to the best state of the lattice."""
+    best, least, spacing = 0.0, math.inf, 1 / s
+    for j in range(len(W)):
+        xi = (j - at) * spacing
+        value = W[j] + xi * (own[_FORCE] + 0.5 * own[_BEND] * xi)
+        if value < least:
+            best, least = xi, value
+    return best
+
+
 @compiled
 def _backward(
     tables: Array, forces: Array, low: float, spacing: float, policy: _Policy, V: Array, W: Array
@@ -91,21 +118,16 @@ def _backward(
         for j in range(count):
             own = tables[j, k]
             at, s = (own[_NEXT] - low) * density, own[_SLOPE] * density
-            # Differences over less than the step's spread would make the recursion unstable.
-            stride = int(min(1 + 1.4 * abs(s), count // 4))
-            xi = precision = 0.0
-            for _ in range(4):
-                value, slope, bend = _parabola(W, at + s * xi, 1)
-                if stride > 1:
-                    _, slope, bend = _parabola(W, at + s * xi, stride)
-                precision = max(own[_BEND] + s * s * bend, 0.3 * own[_BEND])
-                change = -(own[_FORCE] + own[_BEND] * xi + s * slope) / precision
-                value += own[_ENERGY] + xi * (own[_FORCE] + 0.5 * own[_BEND] * xi)
-                V[j], xi = value - 0.5 * precision * change**2, xi + change
-                if not abs(s * change) > 0.5 * stride:
-                    break
+            V[j], xi, precision = _laplace(W, own, at, s, 0.0)
+            if abs(s * xi) > 0.5:  # Newton's method is not safe far from where it starts.
+                V[j], xi, precision = _laplace(W, own, at, s, _best_node(W, own, at, s))
             V[j] += 0.5 * math.log(precision)
             policy.mean[k, j], policy.sd[k, j] = xi, 1 / math.sqrt(precision)
+        # Wide differences cannot see a ripple from node to node, so it is filtered out.
+        damping = min(1.0, (tables[count // 2, k, _SLOPE] * density) ** 2) / 16
+        copy(W, V)
+        for j in range(2, count - 2):
+            V[j] -= damping * (W[j - 2] + W[j + 2] - 4 * (W[j - 1] + W[j + 1]) + 6 * W[j])
 
 
 @part

@@ -1,0 +1,104 @@
+"""The references beyond a Gaussian at one mode: each is an exact change of variables."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import special, stats
+
+import pymc_pathspace as ps
+from benchmarks.problems import PROBLEMS
+from pymc_pathspace.numerics.feedback import Form
+from pymc_pathspace.numerics.kernel import Kernel
+from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY
+from tests.moments import assert_moments, run, weighted_moments
+
+
+def two_wells():
+    grid = ps.Grid(0, 2, 20)
+    with pm.Model() as model:
+        s = pm.LogNormal("s", 0, 0.3)
+        well = ps.Diffusion(
+            lambda x, t: [2 * x[0] * (1 - x[0] ** 2), x[0] - x[1] ** 3], [[s, 0], [0.3, 1]], [1, 0]
+        )
+        pm.Normal("y", well.prior("x", grid)[-1], 0.3, observed=[-1.0, 0.0])
+    return model
+
+
+def started(model):
+    step = ps.PathHMC(model=model)
+    step.setup_chain(np.random.default_rng(0), 0, 10)
+    return step, step.start(model.initial_point())
+
+
+@pytest.mark.parametrize(
+    ("build", "kind", "form"),
+    [
+        (lambda: PROBLEMS["bridge"].build(32), "guided", Form.GUIDED),
+        (lambda: PROBLEMS["unknown_noise"].build(400), "guided", Form.GUIDED),
+        (two_wells, "brownian", Form.STRAIGHT),
+    ],
+)
+def test_the_energy_its_gradient_and_the_inverse_are_those_of_the_map(build, kind, form):
+    model, rng = build(), np.random.default_rng(1)
+    step, chain = started(model)
+    target, widths = chain.target, chain.kernel.reference.frame.scale
+    reference = getattr(chain._fitter, kind)([chain.snapshot.copy()] * 2, widths)
+    skews = np.full(target.parameters, -0.3)
+    reference = reference._replace(frame=reference.frame._replace(skews=skews))
+    assert reference.steering.form is form
+    kernel, w = Kernel(target, reference, gradient=True), rng.normal(size=target.size)
+
+    def point(w):
+        assert kernel.move_to(w)
+        return step.posterior.values(target, kernel.state.snapshot)
+
+    def values(w):
+        parts = [part.ravel() for part in point(w).values()]
+        return np.concatenate([*parts, [kernel.state.snapshot[ENERGY] - 0.5 * w @ w]])
+
+    slopes = np.array([values(w + 1e-6 * e) - values(w - 1e-6 * e) for e in np.eye(len(w))]) / 2e-6
+    logp = model.compile_logp(mode="FAST_COMPILE")({k: x.copy() for k, x in point(w).items()})
+    snapshot, constant = kernel.state.snapshot.copy(), 0.5 * np.log(2 * np.pi)
+    claimed = reference.log_determinant - snapshot[ENERGY] - (len(w) - len(skews)) * constant
+    assert snapshot[LOG_DENSITY] == pytest.approx(logp, abs=1e-8)
+    assert claimed == pytest.approx(logp + np.linalg.slogdet(slopes[:, :-1])[1], abs=1e-4)
+    np.testing.assert_allclose(kernel.state.force, slopes[:, -1], rtol=1e-4, atol=1e-4)
+    assert kernel.move_to(0 * w) and kernel.resume(snapshot)
+    np.testing.assert_allclose(kernel.state.w, w, atol=1e-6)
+
+
+def test_a_crossing_needs_few_evaluations_unless_the_user_fixes_the_tuning():
+    model = PROBLEMS["crossing"].build()
+    assert run(model, draws=100).sample_stats["n_steps"].mean() < 3
+    chosen = ps.PathHMC(target_accept=0.8, model=model)
+    assert run(model, chosen, draws=20).sample_stats["n_steps"].mean() > 10
+
+
+def test_a_rarely_seen_double_well_with_unknown_depth_matches_a_filter_on_a_lattice():
+    h, every, y = 0.05, 200, np.array([-1.1, -0.7, 1.2, 0.1, 0.9])
+    with pm.Model() as model:
+        a = pm.LogNormal("a", 0.5, 0.3)
+        well = ps.Diffusion(lambda x, t: a * x * (1 - x**2), 0.7, 1.0, scheme="euler")
+        x = well.prior("x", ps.Grid(0, h * every * len(y), every * len(y)))
+        pm.Normal("y", x[every::every], 0.3, observed=y)
+    states, depths, evidence = np.linspace(-3, 3, 151), np.exp(np.linspace(-1, 2, 41)), []
+    for depth in depths:
+        means = states + h * depth * states * (1 - states**2)
+        moves = stats.norm.pdf(states, means[:, None], 0.7 * h**0.5) * 0.04
+        moves, law = np.linalg.matrix_power(moves, every), np.isclose(states, 1.0)
+        for seen in y:
+            law = (law @ moves) * stats.norm.pdf(seen, states, 0.3)
+        evidence.append(law.sum())
+    weights = evidence * stats.norm.pdf(np.log(depths), 0.5, 0.3)
+    step = ps.PathHMC(model=model)
+    assert_moments(run(model, step).posterior["a"], *weighted_moments(depths, weights))
+    assert step.progress.kind == "guided"
+
+
+def test_the_logarithm_of_a_scale_gets_a_skewed_reference():
+    with pm.Model() as model:
+        pm.Exponential("scale", 1.0)
+        step = ps.PathHMC()
+    draws = np.log(run(model, step, draws=4000).posterior["scale"])
+    assert step.progress.reference.frame.skews[0] < -0.15
+    assert_moments(draws, special.digamma(1), np.pi / 6**0.5)
