@@ -94,6 +94,12 @@ class NativeFunction:
             table += (0, 0) if result is None else (result.ctypes.data, result.size)
         return Binding(address, table, (arguments, results))
 
+    def raise_interrupt(self) -> None:
+        """Raise any Ctrl-C that arrived while compiled code was calling back into Python."""
+        if isinstance(error := self.error, KeyboardInterrupt):
+            self.error = None
+            raise error
+
     def explain_failure(self, inputs: Arrays) -> NoReturn:
         """Called from Python, the function raises what compiled code could only report."""
         self.function(*(inputs[key] for key in self.input_keys))

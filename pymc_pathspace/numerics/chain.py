@@ -295,10 +295,13 @@ class Chain:
         """The transitions for each draw. `cost` is the evaluations for each transition."""
         most = min(_MAX_EVALUATIONS, _MAX_WORK / self.target.size) / cost
         count = next_iterations(self.progress.iterations, correlation, last)
-        single = not self.method.trajectories and self.progress.kind != "guided"
-        if last and single and acceptance < 0.9:
-            count *= 2  # Single steps stick now and then for longer than tuning shows.
-        if last and self.target.stacks and self.method.kicks:
+        if last and not self.method.trajectories:
+            # Single steps stick now and then for longer than tuning shows.
+            if self.progress.kind == "guided":
+                count = max(count, min(4, int((1.05 - acceptance) / 0.1)))
+            elif acceptance < 0.9:
+                count *= 2
+        if last and self.target.stacks and self.target.layout.differentiable:
             # On a short path, transitions cost less than storing a draw does.
             count = max(count, min(3, math.ceil(_OPERATIONS_OF_A_DRAW / (cost * self.target.work))))
         return max(1, int(min(count, most)))

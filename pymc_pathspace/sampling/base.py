@@ -111,7 +111,9 @@ class PathStep(BlockedStep):
             self.default_tune_steps = 1000
             _log.info("The model has no gradient, so PCN keeps the prior as the paths' reference.")
         elif not self.posterior.layout.parameters:
-            scalar = [r.feedback.recursion.states for r in self.posterior.layout.stacks] == [1]
+            scalar = [
+                stack.feedback.recursion.states for stack in self.posterior.layout.stacks
+            ] == [1]
             self.default_tune_steps = 50 if scalar and self.method.gliding else 150
         self.priors = Priors(self.model, self.posterior)
         self.posterior.compile()
@@ -171,15 +173,9 @@ class PathStep(BlockedStep):
                 raise NoStartError
             chain.start(self.priors.chosen(position), known)
         except NoStartError:
-            self.raise_interrupt()
+            self.posterior.function.raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error
         return chain
-
-    def raise_interrupt(self) -> None:
-        """Raise any Ctrl-C that arrived while compiled code was calling back into Python."""
-        if isinstance(error := self.posterior.function.error, KeyboardInterrupt):
-            self.posterior.function.error = None
-            raise error
 
     def _follow(self, chain: Chain, point: PointType) -> bool:
         """Take over whatever another step changed. False if the point has no density."""
@@ -202,7 +198,7 @@ class PathStep(BlockedStep):
         if not self._follow(chain, point):
             return point, [self._stats(chain, Outcome(0.0, 1, 0, 1))]
         outcome = chain.tune(self.tuning_draws) if self.tune else chain.draw()
-        self.raise_interrupt()
+        self.posterior.function.raise_interrupt()
         point = self._moved(chain, point)
         self._returned = as_bytes(point)
         return point, [self._stats(chain, outcome)]

@@ -69,7 +69,7 @@ class Run:
         chain, paused = step.start(point, self._optima), time.monotonic()
         for i in range(self.tune):
             log[i, :4], self._angles[number, i] = chain.tune(self.tune), chain.angle
-            step.raise_interrupt()
+            step.posterior.function.raise_interrupt()
             self._done[number] = i + 1
             if time.monotonic() > paused + _PATIENCE:
                 yield
@@ -82,7 +82,7 @@ class Run:
             begun = time.monotonic()
             if chain.draw_into(sink, block) < len(block):
                 self.recorder.explain_failure()
-            step.raise_interrupt()
+            step.posterior.function.raise_interrupt()
             self._done[number] += len(block)
             count = min(8 * count, 1 + int(count * _PATIENCE / (time.monotonic() - begun + 1e-9)))
             yield

@@ -150,9 +150,7 @@ class NodewiseLangevin(BlockedStep):
         ratios, self._returned = np.array([-np.inf]), []
         if valid:
             ratios = field.advance(deltas, self.rng, self.theta, True, self.preconditioned)
-            if isinstance(error := self.energy.function.error, KeyboardInterrupt):
-                self.energy.function.error = None
-                raise error
+            self.energy.function.raise_interrupt()
             point = point | {self.energy.noise_name: field.noise()}
             self._returned = as_bytes(point)
         acceptance = np.exp(np.minimum(ratios[:count], 0)).mean()

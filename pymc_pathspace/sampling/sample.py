@@ -72,10 +72,10 @@ def sample(
 ) -> Any:
     """Sample a model with `PathHMC`, and check the result path by path.
 
-    This is ``pm.sample(step=PathHMC())``, with the same keywords, draws and result. It holds
-    neither the warm-up draws nor the paths' noise in memory, unless ``discard_tuned_samples=False``
-    or ``idata_kwargs={"include_transformed": True}`` asks for them. It ends with at most one
-    `PathSamplingWarning`, in place of PyMC's checks of every node.
+    This is ``pm.sample(step=PathHMC())``, with the same keywords and result, and to round-off the
+    same draws. It holds neither the warm-up draws nor the paths' noise in memory, unless
+    ``discard_tuned_samples=False`` or ``idata_kwargs={"include_transformed": True}`` asks for them.
+    It ends with at most one `PathSamplingWarning`, in place of PyMC's checks of every node.
 
     Parameters
     ----------

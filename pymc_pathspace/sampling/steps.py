@@ -77,7 +77,9 @@ class SPDELangevin(PathStep):
 class PathHMC(PathStep):
     """Hilbert-space HMC, the default: exact rotations for the reference, kicks for the rest.
 
-    The length of a trajectory is tuned and jittered. The arguments are those of `PathStep`.
+    The length of a trajectory is tuned and jittered. Where the reference is so close that kicks
+    would cost more than they gain, it leaves them out, unless `step_size` or `target_accept` is
+    given. The arguments are those of `PathStep`.
 
     References
     ----------

@@ -58,7 +58,7 @@ class Tempered(BlockedStep):
         try:
             ladder.start(priors.chosen(position), self._tuning_draws)
         except NoStartError:
-            self.inner.raise_interrupt()
+            self.inner.posterior.function.raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error
         return ladder
 
@@ -66,7 +66,7 @@ class Tempered(BlockedStep):
         """Make one stored draw."""
         ladder = self.ladder = self.ladder or self._start(point)
         sweep = ladder.tune() if self.tune else ladder.draw()
-        self.inner.raise_interrupt()
+        self.inner.posterior.function.raise_interrupt()
         values = self.inner.posterior.values(ladder.target, ladder.snapshot)
         moved = {name: value.astype(point[name].dtype, order="C") for name, value in values.items()}
         cold = ladder.rungs[0]

@@ -188,7 +188,7 @@ class Controller:
         rows, free = target.recursions[0].rows, [np.array([low, high])]
         target.theta[:] = target.theta_of(snapshots[-1])
         # A well that the chain has not seen is one that the prior visits.
-        for _ in range(1 + min(8, 16_000 // rows)):
+        for _ in range(4 if rows > 4000 else 8):
             noise = rng.standard_normal(rows)
             for sign in (1, -1):
                 target.position[target.parameters :] = sign * noise
