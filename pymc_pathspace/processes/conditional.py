@@ -18,6 +18,7 @@ from pymc_pathspace.numerics.transition import Chart, Transition, free_step
 from pymc_pathspace.processes.axes import Axes, Dims, other_dims
 from pymc_pathspace.processes.continuation import Continuation, Points
 from pymc_pathspace.processes.declared import Declared, in_model
+from pymc_pathspace.processes.omitted import mark_forecast
 
 _WHITE_NOISE = "WhiteNoise"
 
@@ -43,6 +44,7 @@ def declare_conditional(
     dim = _time_dim(model, name, declared.axes, times, numbers, dims)
     noises = _register_noise(model, name, continuation.noises) if continuation.noises else {}
     result = in_model(model, flat.reshape(numbers.shape + declared.axes.shape), noises)
+    mark_forecast(result, name)
     leading = grid.dims[: numbers.ndim - 1]
     return pm.Deterministic(name, result, dims=(*leading, dim, *declared.axes.dims))
 
@@ -76,12 +78,24 @@ def _time_dim(model: Any, name: str, axes: Axes, times: Any, numbers: Any, dims:
     if len(named) > 1:
         raise ValueError(f"dims={dims!r} has too many names. Name only the axis of the new times.")
     dim, count = named[0] if named else model.name_for(f"{name}_time"), numbers.shape[-1]
+    stamps = np.broadcast_to(read_times(times).values, count)
     if dim not in model.dim_lengths:
-        stamps = np.broadcast_to(read_times(times).values, count)
         coords.register(model, {dim: stamps}, {f"{dim}_nodes": np.atleast_2d(numbers)[0]})
     elif (length := int(current_value(model.dim_lengths[dim]))) != count:
         raise ValueError(f"dim {dim!r} has length {length}, but there are {count} times.")
+    elif _labels_other_times(model, dim, stamps):
+        raise ValueError(f"dim {dim!r} is labelled with other times. Leave out dims=.")
     return dim
+
+
+def _labels_other_times(model: Any, dim: str, stamps: Any) -> bool:
+    nodes = model.root.named_vars.get(model.root.name_for(f"{dim}_nodes"))
+    if nodes is None or nodes.ndim > 1:
+        return False
+    held = np.asarray(model.coords[dim])
+    if held.dtype.kind == stamps.dtype.kind == "f":
+        return not np.allclose(held, stamps, rtol=1e-14, atol=1e-7 * np.ptp(held))
+    return not np.array_equal(held, stamps)
 
 
 def _register_noise(

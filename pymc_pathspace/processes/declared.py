@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytensor.graph.basic import Variable, clone_get_equiv
@@ -49,12 +49,16 @@ def in_model(
     ]
 
 
+def declared_in(graphs: Iterable[Variable]) -> list[Declared]:
+    """The records of the paths in some graphs, a few of them more than once."""
+    # A copy of a model loses the tags of its Deterministics, but not those of their parents.
+    return [x.tag.declared for x in ancestors(graphs) if hasattr(x.tag, "declared")]
+
+
 def find_declared(process: Process, model: Any, path: Any) -> Declared:
     """The path of this process in the model. `path` chooses, if there are several."""
     name = model[path].name if isinstance(path, str) else getattr(path, "name", None)
-    # A copy of a model loses the tags of its Deterministics, but not those of their parents.
-    records = [getattr(x.tag, "declared", None) for x in ancestors(model.root.named_vars.values())]
-    own = [x for x in records if x is not None and x.process is process]
+    own = [x for x in declared_in(model.root.named_vars.values()) if x.process is process]
     found = {x.path.name: x for x in own if path is None or x.path.name == name}
     if len(found) > 1:
         raise ValueError(f"this process has the paths {list(found)}. Choose one with path=.")

@@ -111,8 +111,9 @@ class Process(ABC):
         """Declare the same path at new times, for `pymc.sample_posterior_predictive`.
 
         Between nodes it follows the process's bridges. After the last node it continues, together
-        with its hidden derivatives and the paths that drive it. The result must hold those too.
-        Its law at one time does not depend on which others are asked for.
+        with its hidden derivatives and the paths that drive it. Its law at one time does not
+        depend on which others are asked for. The result must hold the path: if the `var_names`
+        of ``ps.sample`` left out anything that the forecast needs, drawing it is an error.
 
         Parameters
         ----------

@@ -9,17 +9,18 @@ from pymc.pytensorf import resolve_backend_compile_kwargs
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.diagnostics import report
+from pymc_pathspace.processes.omitted import mark_omitted, with_sources
 from pymc_pathspace.sampling.steps import PathHMC
 from pymc_pathspace.sampling.trace import LeanTrace, Recorder, allocate
 
 
 def recorded_variables(model: Any, var_names: Sequence[str] | None) -> list[Any]:
-    """The variables that a result holds. A path brings the hidden states that continue it."""
+    """The variables that a result holds. A path brings all that its forecasts need."""
     known = {variable.name: variable for variable in model.unobserved_RVs}
     if unknown := [name for name in var_names or () if name not in known]:
         raise KeyError(f"var_names has {unknown}, but the model's variables are {list(known)}.")
-    hidden = ("", "_state", "_forcing", "_forcing_state")
-    wanted = known if var_names is None else {name + end for name in var_names for end in hidden}
+    wanted = set(known) if var_names is None else with_sources(model, var_names)
+    mark_omitted(model, wanted)
     return [variable for name, variable in known.items() if name in wanted]
 
 

@@ -1,0 +1,72 @@
+"""Keep in a result what a forecast continues, and refuse a forecast from one that lacks it.
+
+PyMC draws from the prior whatever a result does not hold. Which variables those are is first known
+when it compiles the forecast, so the refusal is a pass over that graph.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from pytensor.compile import SharedVariable, optdb
+from pytensor.graph import FunctionGraph, Variable
+from pytensor.graph.rewriting.basic import graph_rewriter
+from pytensor.graph.traversal import ancestors, walk
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.shape import Shape, Shape_i
+
+from pymc_pathspace.processes.declared import declared_in
+
+
+def with_sources(model: Any, names: Collection[str]) -> set[str]:
+    """These names, and for each path among them its drivers and the variables that it follows."""
+    paths = {x.path.name for x in declared_in(model.named_vars.values())}
+    named = [model.named_vars[name] for name in names if name in paths]
+    drivers = [variable for x in declared_in(named) for variable in (x.path, x.state)]
+    free = set(ancestors(named)) & set(model.free_RVs)
+    return {*names, *(x.name for x in (*drivers, *free))}
+
+
+def mark_omitted(model: Any, kept: Collection[str]) -> None:
+    """Note which free variables the model's latest result does not hold."""
+    for variable in model.free_RVs:
+        variable.tag.omitted = variable.name not in kept
+
+
+def mark_forecast(forecast: Variable, name: str) -> None:
+    """Note that a variable continues a fitted path."""
+    forecast.tag.forecast = name
+
+
+def _parents(x: Variable) -> list[Variable]:
+    return [] if x.owner is None or isinstance(x.owner.op, Shape | Shape_i) else x.owner.inputs
+
+
+@graph_rewriter
+def _refuse_omitted(fgraph: FunctionGraph) -> None:
+    used = list(walk(fgraph.outputs, _parents))
+    # A variable that the result does hold is an input, which has no owner.
+    redrawn = [x for x in used if x.owner is not None and getattr(x.tag, "omitted", False)]
+    reads_no_result = all(isinstance(x, SharedVariable) for x in fgraph.inputs)
+    if not redrawn or (reads_no_result and set(redrawn) <= set(fgraph.outputs)):
+        return  # the second case is a draw of the whole prior
+    names = sorted(str(x.name) for x in redrawn)
+    for forecast in (x for x in used if x.owner is not None and hasattr(x.tag, "forecast")):
+        message = (
+            f"the forecast {forecast.tag.forecast!r} would draw {names} from the prior, because "
+            "var_names left them out of this model's latest result. Sample again with them in "
+            "var_names. To draw from the prior on purpose, ask for them as well."
+        )
+        # PyTensor would only log an exception that a rewrite raises.
+        fgraph.replace(forecast, CheckAndRaise(ValueError, message)(forecast, np.array(False)))
+
+
+# First of all, while each random variable is still one node.
+optdb.register(
+    "pathspace_refuse_omitted",
+    _refuse_omitted,
+    "fast_run",
+    "fast_compile",
+    position=-1,
+    overwrite_existing=True,
+)
