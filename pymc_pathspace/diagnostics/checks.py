@@ -30,6 +30,10 @@ _MAX_STEP_RATIO = 30
 # A chain with this ESS of its own has settled somewhere, rather than being on its way.
 _SETTLED_ESS = 15
 _LARGE_R_HAT = 1.1
+_FIND_MORE_MODES = (
+    "Raise tune, in which modes are collected, and max_modes or max_rungs if the statistic "
+    "n_modes or n_rungs has reached it."
+)
 
 
 class PathSamplingWarning(UserWarning):
@@ -80,9 +84,9 @@ def check(idata: xr.DataTree) -> list[Finding]:
     if stuck or idata["posterior"].sizes["draw"] < _MIN_DRAWS_TO_COMPARE:
         return findings
     moving = {name: mixing for name, mixing in mixings.items() if mixing.screen.elements.size}
-    return findings + (
-        list(_modes(idata, moving, chains)) or [*_roughness(moving), *_slow_mixing(moving)]
-    )
+    tempered = read_stat(idata, "n_rungs") is not None
+    modes = list(_modes(idata, moving, chains, tempered))
+    return findings + (modes or [*_roughness(moving), *_slow_mixing(moving, tempered)])
 
 
 def report(idata: xr.DataTree) -> list[Finding]:
@@ -171,7 +175,9 @@ def _rejections(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]:
         )
 
 
-def _modes(idata: xr.DataTree, mixings: dict[str, Mixing], chains: np.ndarray) -> Iterator[Finding]:
+def _modes(
+    idata: xr.DataTree, mixings: dict[str, Mixing], chains: np.ndarray, tempered: bool
+) -> Iterator[Finding]:
     """Report chains that each mix well, but around different values."""
     places = (
         mixing.label(i)
@@ -192,11 +198,14 @@ def _modes(idata: xr.DataTree, mixings: dict[str, Mixing], chains: np.ndarray) -
                 f" The fit to the data is worse in {{chains}}, by up to {deficit.max():.3g} in "
                 "log likelihood."
             )
+    cure = "More draws will not weigh the modes; use ps.sample_tempered."
+    if tempered:
+        cure = f"Tempering did not join them. Raise draws. {_FIND_MORE_MODES}"
     yield _blame(
         "modes",
         chains[worse],
         f"The chains are in different modes: they settled on different values of {place}."
-        f"{verdict} More draws will not weigh the modes; use ps.sample_tempered.",
+        f"{verdict} {cure}",
     )
 
 
@@ -226,7 +235,7 @@ def _roughness(mixings: dict[str, Mixing]) -> Iterator[Finding]:
                 break
 
 
-def _slow_mixing(mixings: dict[str, Mixing]) -> Iterator[Finding]:
+def _slow_mixing(mixings: dict[str, Mixing], tempered: bool) -> Iterator[Finding]:
     comparisons = sum(mixing.screen.n_varying for mixing in mixings.values())
     faults = []
     for mixing in sorted(mixings.values(), key=lambda mixing: mixing.ess.min()):
@@ -239,11 +248,13 @@ def _slow_mixing(mixings: dict[str, Mixing]) -> Iterator[Finding]:
             faults.append(f"R-hat is {value:.3f} for {mixing.label(highest)}")
     if faults:
         others = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
-        yield Finding(
-            "mixing",
-            f"The chains mix slowly: {'; '.join(faults[:3])}{others}. Raise draws and tune. If "
-            "ps.plot_path shows paths that take different routes, use ps.sample_tempered.",
+        cure = (
+            "Raise draws and tune. If ps.plot_path shows paths that take different routes, use "
+            "ps.sample_tempered."
         )
+        if tempered:
+            cure = f"Raise draws. {_FIND_MORE_MODES}"
+        yield Finding("mixing", f"The chains mix slowly: {'; '.join(faults[:3])}{others}. {cure}")
 
 
 def _enough_ess(draws: np.ndarray) -> float:

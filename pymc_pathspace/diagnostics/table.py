@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_pathspace.diagnostics.mixing import Mixing, examine
-from pymc_pathspace.diagnostics.results import read_variables, reported_variables
+from pymc_pathspace.diagnostics.results import Variable, read_variables, reported_variables
 
 # Nodes of each path that ArviZ examines.
 _BUDGET = 64
@@ -47,7 +47,8 @@ def summary(
     Notes
     -----
     Every node is screened with cheap statistics, and ArviZ examines up to 64: the worst and an
-    even spread. Constant nodes, such as a fixed start, are left out.
+    even spread. Constant nodes, such as a fixed start, are left out. So are the known entries of
+    a variable that is partly imputed.
 
     Examples
     --------
@@ -75,8 +76,19 @@ def summary(
             table = arviz_stats.summary(
                 xr.Dataset(parameters), ci_prob=ci_prob, ci_kind=ci_kind, round_to="none"
             )
-        tables.insert(0, table)
+        tables.insert(0, table.drop(_known_entries(idata, parameters), errors="ignore"))
     return pd.concat(tables)
+
+
+def _known_entries(idata: xr.DataTree, parameters: dict[str, xr.DataArray]) -> list[str]:
+    """Return the rows that are data, in the variables whose other entries PyMC imputed."""
+    observed = idata["observed_data"].data_vars if "observed_data" in idata.children else ()
+    return [
+        Variable(draws).label(int(element))
+        for name, draws in parameters.items()
+        if f"{name}_observed" in observed
+        for element in np.flatnonzero(np.ptp(draws.values, axis=(0, 1)) == 0)
+    ]
 
 
 def _worst_row(mixing: Mixing) -> dict[str, Any]:
