@@ -88,6 +88,9 @@ class PathView:
 
     def _cut(self, array: xr.DataArray) -> xr.DataArray:
         array = array.assign_coords({dim: self.whole.draws[dim].values for dim in array.dims})
+        # A forecast's times are in the caller's order.
+        if not array.indexes[self.time_dim].is_monotonic_increasing:
+            array = array.sortby(self.time_dim)
         array = array.sel({dim: cut for dim, cut in self._coords.items() if dim in array.dims})
         size = array.sizes[self.time_dim]
         if size <= self._max_nodes:

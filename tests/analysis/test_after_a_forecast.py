@@ -46,3 +46,41 @@ def test_the_grid_reads_draws_by_their_dims_with_as_many_chains_as_nodes(fitted)
     found = GRID.at(x, [1, 0, 1])
     assert found.dims == ("chain", "draw", "row")
     np.testing.assert_array_equal(found, x[..., [3, 0, 3]])
+
+
+def predicted(fitted, times):
+    process, model, idata = fitted
+    options = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}, "random_seed": 0}
+    with model.copy():
+        process.conditional("new", times)
+        return pm.sample_posterior_predictive(
+            idata.isel(draw=slice(5)), var_names=["new"], **options
+        )
+
+
+def test_a_forecast_in_any_order_is_drawn_in_time_order(fitted):
+    forecast = predicted(fitted, [3, 1.5, 4, 2])
+    shown = {"group": "posterior_predictive", "coords": {"new_time": slice(1, 3.5)}}
+    plot = ps.plot_path(forecast, "new", backend="matplotlib", draws=0, **shown)
+    times, values = plot.get_target("new", {}).lines[0].get_data()
+    assert list(times) == [1.5, 2, 3]
+    mean = forecast.posterior_predictive["new"].mean(["chain", "draw"])
+    np.testing.assert_allclose(values, mean[[1, 3, 0]])
+
+
+def test_a_dim_cannot_label_a_forecast_with_other_times(fitted):
+    process, model, _ = fitted
+    with model.copy():
+        process.conditional("same", [2, 3], dims="later_time")
+        with pytest.raises(ValueError, match="labelled with other times"):
+            process.conditional("other", [2, 4], dims="later_time")
+
+
+def test_a_forecast_in_a_copy_leaves_the_model_fit_for_its_result(fitted):
+    process = ps.BrownianMotion()
+    with pm.Model() as model:
+        pm.Normal("y", process.prior("x", GRID)[-1], 1.0, observed=1.0)
+    idata = fitted[2].isel(draw=slice(5))
+    predicted((process, model, idata), [2])
+    options = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+    assert "y" in pm.compute_log_likelihood(idata, model=model, **options).log_likelihood
