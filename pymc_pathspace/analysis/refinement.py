@@ -89,7 +89,7 @@ class RefinementStudy:
         n = np.array([grid.n for grid in self.grids])
         tables = [_table(n, *pair, tolerance) for pair in zip(values, errors, strict=True)]
         table = pd.concat(tables, keys=labels, names=["quantity"])
-        if any(f.kind in _FATAL_FINDINGS for found in self.findings.values() for f in found):
+        if self._unsound_levels():
             table["verdict"] = UNRESOLVED
         return table
 
@@ -99,6 +99,8 @@ class RefinementStudy:
         The arguments are those of `summary`.
         """
         verdicts = self.summary(tolerance, times)["verdict"].unstack("n")
+        if unsound := self._unsound_levels():
+            return f"unresolved: the chains failed at n = {_some(unsound)}; see study.findings"
         fine = verdicts.columns[(verdicts == FINE).all()]
         if len(fine):
             return f"fine enough from n = {fine[0]}"
@@ -160,6 +162,10 @@ class RefinementStudy:
     def __repr__(self) -> str:
         failed = f", failed={list(self.failures)}" if self.failures else ""
         return f"RefinementStudy(n={[grid.n for grid in self.grids]}{failed})"
+
+    def _unsound_levels(self) -> list[str]:
+        kinds = {n: {finding.kind for finding in found} for n, found in self.findings.items()}
+        return [str(n) for n in kinds if kinds[n] & _FATAL_FINDINGS]
 
     def _model_times(self, times: Any) -> int | np.ndarray:
         if times is None:

@@ -71,6 +71,7 @@ def test_chains_in_different_modes_leave_the_study_unresolved():
     study = study_of()
     study.idatas[0]["posterior"]["s"].values[0] += 10
     assert set(study.summary()["verdict"]) == {"unresolved"}
+    assert "the chains failed at n = " in study.verdict()
 
 
 def test_a_time_off_the_coarsest_grid_is_refused():
