@@ -140,5 +140,6 @@ def assemble(
         step = assembler.step(role, pattern, lands)
         if dynamics.weigh and role in (_Role.MOVE, _Role.FINAL):
             step = dynamics.weigh(step, role == _Role.FINAL)
-        steps.append(step._replace(log_weight=step.log_weight + constant) if role == 0 else step)
+        first = role == _Role.START
+        steps.append(step._replace(log_weight=step.log_weight + constant) if first else step)
     return inputs.finish(steps, kinds, max(t.root.shape[1] for t in dynamics[:2]))

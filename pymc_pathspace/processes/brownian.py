@@ -8,11 +8,12 @@ from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads
 from pymc_pathspace.numerics.transition import Chart, Transition, Triangular
-from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.assembly import Dynamics
 from pymc_pathspace.processes.bridges import Cell, brownian_bridge
+from pymc_pathspace.processes.given import as_argument, as_positive
 from pymc_pathspace.processes.pins import Pins
-from pymc_pathspace.processes.process import Process
+from pymc_pathspace.processes.process import Process, Roughness
 
 
 class BrownianMotion(Process):
@@ -55,6 +56,9 @@ class BrownianMotion(Process):
 
     def _between(self, arguments: Arguments, cell: Cell) -> Values:
         return brownian_bridge(cell, arguments.noise(self.sigma), Chart.plain(arguments.size))
+
+    def _roughness(self, arguments: Arguments) -> Roughness:
+        return Roughness(arguments.noise(self.sigma))
 
 
 class BrownianBridge(BrownianMotion):

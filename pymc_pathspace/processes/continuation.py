@@ -26,7 +26,7 @@ from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.assembly import assemble
 from pymc_pathspace.processes.bridges import Cell
 from pymc_pathspace.processes.declared import Declared, declaration_of
-from pymc_pathspace.processes.pins import Pins
+from pymc_pathspace.processes.pins import Pins, last_rows
 
 _POINTWISE_IN_TIME = (DimShuffle, Elemwise, Subtensor, ViewOp)
 
@@ -95,7 +95,7 @@ def _left_rows(grid: Grid, points: Points) -> Indices:
     # Complex numbers sort by their real part first, here the group.
     keys = points.codes + 1j * (points.times + grid.tolerance)
     rows = np.searchsorted(nodes.codes + 1j * nodes.times, keys, side="right") - 1
-    return np.minimum(rows, points.codes * (grid.n + 1) + grid.lengths[points.codes] - 1)
+    return np.minimum(rows, last_rows(grid)[points.codes])
 
 
 def _runs_along(x: Variable, grid: Grid) -> bool:
@@ -165,7 +165,7 @@ class Continuation:
         ahead = (last | (wanted if directly else _lattice(grid, wanted))).as_grid(grid)
         arguments = self._arguments(declared, ahead)
         inputs = arguments.inputs
-        start = inputs.indexed(states[_left_rows(grid, last)], inputs.group_of_row)
+        start = inputs.indexed(states[last_rows(grid)], inputs.group_of_row)
         pins = Pins.none(arguments.size)
         dynamics = process._dynamics(arguments, start, pins)._replace(start=Transition.of(start))
         forecast = self._solve(*assemble(inputs, dynamics, pins, []), ahead)

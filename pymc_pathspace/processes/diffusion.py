@@ -11,27 +11,12 @@ from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.schemes import STOCHASTIC_SCHEMES, Equation, Scheme, euler
 from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads, slots
 from pymc_pathspace.numerics.transition import Chart, Transition
-from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.assembly import Dynamics
 from pymc_pathspace.processes.bridges import Cell, brownian_bridge
+from pymc_pathspace.processes.given import as_argument, as_positive, check_drift, check_scheme
 from pymc_pathspace.processes.pins import Pins, for_each_group
-from pymc_pathspace.processes.process import Process
-
-
-def check_drift(drift: Any) -> Callable[..., Any]:
-    """Refuse a drift that is not a function."""
-    if not callable(drift):
-        raise TypeError(
-            f"drift must be a function of (x, t), such as lambda x, t: -x, not {drift!r}."
-        )
-    return drift
-
-
-def check_scheme(scheme: str, schemes: dict[str, Scheme]) -> str:
-    """Refuse a scheme that does not exist."""
-    if scheme not in schemes:
-        raise ValueError(f"scheme must be one of {list(schemes)}, not {scheme!r}.")
-    return scheme
+from pymc_pathspace.processes.process import Process, Roughness
 
 
 class Diffusion(Process):
@@ -86,6 +71,11 @@ class Diffusion(Process):
 
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start]
+
+    def _roughness(self, arguments: Arguments) -> Roughness | None:
+        if callable(self.sigma) or self.lower is not None:
+            return None
+        return Roughness(arguments.noise(self.sigma))
 
     def _chart(self, arguments: Arguments) -> Chart:
         if self.lower is None:

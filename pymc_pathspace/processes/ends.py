@@ -6,7 +6,7 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.static import current_value, is_constant
-from pymc_pathspace.processes.arguments import as_argument, as_positive
+from pymc_pathspace.processes.given import as_argument, as_positive
 
 
 class Robin:
@@ -37,6 +37,11 @@ class Robin:
     def arguments(self) -> dict[str, TensorVariable]:
         """The arguments by name, in the order of `End`."""
         return {"alpha": self.alpha, "beta": self.beta, "value": self.value}
+
+    @property
+    def numbers(self) -> list[Any]:
+        """The values of the arguments, none of which may be random."""
+        return [np.asarray(current_value(x), dtype=np.float64) for x in self.arguments.values()]
 
     @property
     def pinned(self) -> bool:

@@ -10,11 +10,11 @@ from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.schemes import DETERMINISTIC_SCHEMES, Equation
 from pymc_pathspace.numerics.symbolic.expression import Values, reads, values
 from pymc_pathspace.numerics.transition import Chart, Transition
-from pymc_pathspace.processes.arguments import Arguments, as_argument
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.assembly import Dynamics
 from pymc_pathspace.processes.axes import Axes
 from pymc_pathspace.processes.bridges import Cell
-from pymc_pathspace.processes.diffusion import check_drift, check_scheme
+from pymc_pathspace.processes.given import as_argument, check_drift, check_scheme
 from pymc_pathspace.processes.pins import Pins
 from pymc_pathspace.processes.process import Process
 

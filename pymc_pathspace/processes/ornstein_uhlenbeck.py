@@ -7,9 +7,11 @@ from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, values
 from pymc_pathspace.numerics.transition import Transition, cholesky
-from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.bridges import Exact
+from pymc_pathspace.processes.given import as_argument, as_positive
 from pymc_pathspace.processes.linear import LinearProcess
+from pymc_pathspace.processes.process import Roughness
 
 
 def _decayed_time(rate: Value, gap: Value) -> Value:
@@ -43,6 +45,9 @@ class OrnsteinUhlenbeck(LinearProcess):
 
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start, self.mean, self.rate]
+
+    def _roughness(self, arguments: Arguments) -> Roughness:
+        return Roughness(arguments.noise(self.sigma))
 
     def _transitions(self, arguments: Arguments) -> tuple[Transition | None, Exact]:
         rate = arguments.vector(self.rate, "rate", positive=self.start is None)

@@ -13,7 +13,8 @@ from pytensor.tensor import TensorVariable
 from pymc_pathspace.graph.static import current_value, is_constant, shape_of
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import Indices
-from pymc_pathspace.processes.arguments import Shape, as_argument, holds_variables
+from pymc_pathspace.processes.arguments import Shape
+from pymc_pathspace.processes.given import as_argument, holds_variables
 from pymc_pathspace.processes.labels import groups_first, is_labelled_by_group
 
 
@@ -108,6 +109,11 @@ def for_each_group(tensor: TensorVariable, grid: Grid, shape: Shape) -> TensorVa
     return pt.broadcast_to(tensor, (groups, int(np.prod(shape))))
 
 
+def last_rows(grid: Grid) -> Indices:
+    """The row of each group's last real node."""
+    return np.arange(len(grid.lengths)) * (grid.n + 1) + grid.lengths - 1
+
+
 def with_end(pins: Pins, end: TensorVariable | None, grid: Grid, shape: Shape) -> Pins:
     """The pins, and one more at the last node of each group."""
     if end is None:
@@ -116,7 +122,7 @@ def with_end(pins: Pins, end: TensorVariable | None, grid: Grid, shape: Shape) -
     if shape_of(groups_first(end, grid)) not in ((), shape, groups, groups + shape):
         raise ValueError(f"end has shape {shape_of(end)}, but a state has shape {shape}.")
     table = for_each_group(end, grid, shape)
-    last = np.arange(len(grid.lengths)) * (grid.n + 1) + grid.lengths - 1
+    last = last_rows(grid)
     rows = np.append(pins.rows, last)
     table = pt.concatenate([pins.values, table]) if len(pins.rows) else table
     if is_constant(table):

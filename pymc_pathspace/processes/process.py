@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from functools import partial
 from types import MethodType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -27,6 +27,14 @@ from pymc_pathspace.processes.conditional import declare_conditional
 from pymc_pathspace.processes.declared import Declared, find_declared
 from pymc_pathspace.processes.pins import Pins, read_through, with_end
 from pymc_pathspace.processes.start import declare_start, is_distribution
+
+
+class Roughness(NamedTuple):
+    """A constant sigma, as a matrix, and the alpha / beta of any Robin ends."""
+
+    root: Values
+    left: Values | float = 0.0
+    right: Values | float = 0.0
 
 
 class Process(ABC):
@@ -53,6 +61,10 @@ class Process(ABC):
     def _between(self, arguments: Arguments, cell: Cell) -> Values:
         """The state at a time inside a cell: by default, on a standard Brownian bridge."""
         return brownian_bridge(cell, values(np.eye(arguments.size)), Chart.plain(arguments.size))
+
+    def _roughness(self, arguments: Arguments) -> Roughness | None:
+        """How the process looks on fine scales, if that is like Brownian motion."""
+        return None
 
     def _declare_drivers(self, name: str, axes: Axes) -> tuple[TensorVariable, ...]:
         """Declare the paths that this one needs beside it."""

@@ -1,7 +1,6 @@
 """The Brownian reference of a path: the Gaussian law that it resembles on fine scales."""
 
-from functools import singledispatch
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,45 +10,16 @@ from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.solve import Law
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import Array, Step
-from pymc_pathspace.numerics.symbolic.expression import Values, slots, values
+from pymc_pathspace.numerics.symbolic.expression import slots, values
 from pymc_pathspace.processes.arguments import Arguments
-from pymc_pathspace.processes.brownian import BrownianMotion
 from pymc_pathspace.processes.declared import in_model
-from pymc_pathspace.processes.diffusion import Diffusion
-from pymc_pathspace.processes.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from pymc_pathspace.processes.process import Process
 
 
-class Roughness(NamedTuple):
-    """A constant sigma, as a matrix, and the alpha / beta of any Robin ends."""
-
-    root: Values
-    left: Values | float = 0.0
-    right: Values | float = 0.0
-
-
 def process_of(path: TensorVariable) -> Process | None:
-    """The process whose path this random variable is, unless it also holds hidden states."""
+    """The process that declared this random variable, if one did."""
     declared = getattr(path.tag, "declared", None)
     return declared and declared.process
-
-
-@singledispatch
-def roughness_of(process: Any, arguments: Arguments) -> Roughness | None:
-    """How a process looks on fine scales, if that is like Brownian motion."""
-    return None
-
-
-@roughness_of.register
-def _gaussian(process: BrownianMotion | OrnsteinUhlenbeck, arguments: Arguments) -> Roughness:
-    return Roughness(arguments.noise(process.sigma))
-
-
-@roughness_of.register
-def _diffusion(process: Diffusion, arguments: Arguments) -> Roughness | None:
-    if callable(process.sigma) or process.lower is not None:
-        return None
-    return Roughness(arguments.noise(process.sigma))
 
 
 class BrownianReference:
@@ -69,7 +39,8 @@ class BrownianReference:
         law = path.owner.op.law
         self.grid: Grid = law.grid
         arguments = Arguments(Inputs(self.grid), law.state_shape[:1])
-        roughness, d = roughness_of(process_of(path), arguments), law.recursion.states
+        process, d = process_of(path), law.recursion.states
+        roughness = process._roughness(arguments) if process else None
         if roughness is None or roughness.root.shape != (d, d):
             raise ValueError(
                 f"{path.name!r} has no Brownian reference. That takes a StationarySPDE, or a "

@@ -10,9 +10,10 @@ from scipy.linalg import block_diag
 
 from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, values
 from pymc_pathspace.numerics.transition import Transition, cholesky, dot, times
-from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.axes import Axes
 from pymc_pathspace.processes.bridges import Exact
+from pymc_pathspace.processes.given import as_argument, as_positive
 from pymc_pathspace.processes.linear import LinearProcess
 from pymc_pathspace.processes.pins import Pins
 from pymc_pathspace.processes.start import declare_start

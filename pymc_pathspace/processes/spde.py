@@ -17,16 +17,15 @@ from pymc_pathspace.grid.quadrature import rule_points
 from pymc_pathspace.numerics.elements import Elements, elements
 from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, reads, values
-from pymc_pathspace.numerics.transfer import Spring, log_mean_weight
 from pymc_pathspace.numerics.transition import Transition
 from pymc_pathspace.processes import ends
-from pymc_pathspace.processes.arguments import Arguments, Shape, as_argument
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.assembly import Dynamics
 from pymc_pathspace.processes.ends import Dirichlet, End, EndCovariance, Robin
-from pymc_pathspace.processes.pins import Pins
+from pymc_pathspace.processes.given import as_argument
+from pymc_pathspace.processes.pins import Pins, last_rows
 from pymc_pathspace.processes.potential import Function, Potential, girsanov_potential
-from pymc_pathspace.processes.process import Process
-from pymc_pathspace.processes.reference import Roughness, process_of, roughness_of
+from pymc_pathspace.processes.process import Process, Roughness
 from pymc_pathspace.processes.simulation import simulate
 
 type Rule = Literal["trapezoid", "fe"]
@@ -157,24 +156,6 @@ class StationarySPDE(Process):
             path = self.prior("u", grid)
         return simulate(model, path, duration, time_step, frames, initial, theta, random_seed)
 
-    def _log_normaliser(self, grid: Grid, shape: Shape) -> float:
-        """``log Z``: the log mean of ``exp(int F)`` under the Gaussian part, on this grid."""
-        if self.potential is None:
-            return 0.0
-        if any(np.prod(own) > 1 for own in (shape, *map(shape_of, self._shaping_arguments()))):
-            raise NotImplementedError(
-                "the normalising constant of a StationarySPDE with a potential is known only for "
-                "a scalar path whose ends are the same in every group."
-            )
-        left, right = (End(*(x.item() for x in _numbers(end))) for end in (self.left, self.right))
-        first, last = (Spring(a / b if b else np.inf, value) for a, b, value in (left, right))
-        mean, result = Potential(self.potential, shape, self.rule).cell_mean(), 0.0
-        for widths in np.atleast_2d(grid.steps):
-            if span := widths.sum():
-                spread = np.sqrt(max(ends.end_covariance(left, right, span)) + span / 4)
-                result += log_mean_weight(mean, widths[widths > 0], first, last, spread)
-        return result
-
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [*self.left.arguments.values(), *self.right.arguments.values()]
 
@@ -194,7 +175,7 @@ class StationarySPDE(Process):
             raise ValueError("this needs a grid without groups, and ends that are numbers.")
         shape = self._own_shape(grid)
         left, right = (
-            End(*(np.broadcast_to(x, shape)[()] for x in _numbers(end)))
+            End(*(np.broadcast_to(x, shape)[()] for x in end.numbers))
             for end in (self.left, self.right)
         )
         ends.check_definite(left, right, grid.steps.sum())
@@ -214,6 +195,13 @@ class StationarySPDE(Process):
             End(*(arguments.vector(x, name, name == "beta") for name, x in end.arguments.items()))
             for end in (self.left, self.right)
         ]
+
+    def _roughness(self, arguments: Arguments) -> Roughness:
+        rates = (
+            values([0.0 if b == 0 else a / b for a, b in zip(end.alpha, end.beta, strict=True)])
+            for end in self._ends(arguments)
+        )
+        return Roughness(values(np.eye(arguments.size)), *rates)
 
     def _dynamics(self, arguments: Arguments, start: Values | None, pins: Pins) -> Dynamics:
         inputs, (left, right) = arguments.inputs, self._ends(arguments)
@@ -237,8 +225,7 @@ class StationarySPDE(Process):
         )
 
     def _check_ends(self, grid: Grid, pins: Pins) -> None:
-        last = np.arange(len(grid.lengths)) * (grid.n + 1) + grid.lengths - 1
-        if self.right.pinned and np.isin(last, pins.rows).any():
+        if self.right.pinned and np.isin(last_rows(grid), pins.rows).any():
             raise ValueError("through= gives a value at the last node, which right= already fixes.")
         coefficients = [x for end in (self.left, self.right) for x in (end.alpha, end.beta)]
         if any(map(is_random, coefficients)):
@@ -263,19 +250,6 @@ class StationarySPDE(Process):
         return potential.weigher(arguments)
 
 
-@roughness_of.register
-def _roughness(process: StationarySPDE, arguments: Arguments) -> Roughness:
-    rates = (
-        values([0.0 if b == 0 else a / b for a, b in zip(end.alpha, end.beta, strict=True)])
-        for end in process._ends(arguments)
-    )
-    return Roughness(values(np.eye(arguments.size)), *rates)
-
-
-def _numbers(end: Robin) -> list[Any]:
-    return [np.asarray(current_value(x), dtype=np.float64) for x in end.arguments.values()]
-
-
 def _independent(mean: Values, variance: Values) -> Transition:
     return Transition.of(mean, np.diag([apply("sqrt", x) for x in variance]))
 
@@ -284,22 +258,3 @@ def _towards(right: End, state: Values, gap: Value, after: Value) -> Transition:
     """Brownian motion over a gap, weighted by the right end, which is `after` further on."""
     ratio = right.reach(after) / right.reach(after + gap)
     return _independent(right.value + ratio * (state - right.value), ratio * gap)
-
-
-def log_normaliser(model: Any) -> float:
-    """The log of the constant that the model's log density leaves out of its paths' priors.
-
-    Subtract it from the log of the integral of ``exp(model.logp())`` to get the log evidence.
-
-    Raises
-    ------
-    NotImplementedError
-        If a path's constant is unknown.
-    """
-    return float(
-        sum(
-            process._log_normaliser(rv.owner.op.law.grid, rv.owner.op.law.state_shape)
-            for rv in model.basic_RVs
-            if isinstance(process := process_of(rv), StationarySPDE)
-        )
-    )
