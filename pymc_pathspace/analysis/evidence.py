@@ -7,23 +7,19 @@ from zlib import crc32
 import numpy as np
 import xarray as xr
 from pymc import modelcontext
-from pymc.distributions import ICAR, Flat, HalfFlat
-from pymc.distributions.transforms import CircularTransform, Ordered, SumTo1
-from pytensor.graph.traversal import ancestors
 
-from pymc_pathspace.diagnostics.checks import check, warn
+from pymc_pathspace.analysis.evidence_checks import check_model, check_result
+from pymc_pathspace.diagnostics import warn
 from pymc_pathspace.diagnostics.mixing import ess, r_hat
 from pymc_pathspace.diagnostics.results import SAMPLE_DIMS, read_stat
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.recovery import Recovery
-from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.numerics.bridge import Bridge, Ratios, best_ratios
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import LOG_LIKELIHOOD
 from pymc_pathspace.processes import log_normaliser
 from pymc_pathspace.processes.conditional import without_forecasts
 
-_MIN_DRAWS = 100
 #: The draws on which candidate references are compared.
 _PILOT = 100
 #: Below these numbers of draws in common, the estimate means nothing, or its error means little.
@@ -31,7 +27,6 @@ _NO_OVERLAP, _POOR_OVERLAP = 2, 15
 #: The reference is drawn from until the error is under this, or stalls near it, or so many normals
 #: have been drawn.
 _GOOD_ENOUGH, _BUDGET = 0.03, 1e8
-_FATAL = ("nonfinite_draws", "stuck", "modes")
 
 
 class Evidence(NamedTuple):
@@ -79,8 +74,8 @@ def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = No
     ...     estimate, mcse = ps.log_evidence(ps.sample())
     """
     model = without_forecasts(modelcontext(model))
-    _check_model(model)
-    _check_result(idata, model)
+    check_model(model)
+    check_result(idata, model)
     if random_seed is None:
         random_seed = crc32(
             idata["posterior"][model.free_RVs[0].name].isel(draw=-1).to_numpy().tobytes()
@@ -98,56 +93,6 @@ def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = No
             )
         estimate, mcse = _estimate(own.reshape(draws.chains, -1), ratios, rng)
     return Evidence(estimate - normaliser, mcse)
-
-
-def _check_model(model: Any) -> None:
-    if not model.free_RVs:
-        raise ValueError("The model has no free variables, so its evidence is model.logp().")
-    if discrete := [value.name for value in model.discrete_value_vars]:
-        raise ValueError(
-            f"log_evidence cannot bridge over the discrete variables {discrete}. Sum them out, or "
-            "compare one model for each of their values."
-        )
-    for rv in model.free_RVs:
-        parts = ancestors([rv], blockers=[other for other in model.free_RVs if other is not rv])
-        own = [x for x in parts if x.owner and (x is rv or x not in model.free_RVs)]
-        if any(isinstance(x.owner.op, Flat | HalfFlat | ICAR) for x in own):
-            raise ValueError(
-                f"The prior of {rv.name!r} is improper, so the evidence is not defined. Give it a "
-                "proper one: the evidence depends on its width."
-            )
-        transform = model.rvs_to_transforms[rv]
-        for link in getattr(transform, "transform_list", [transform]):
-            if isinstance(link, Ordered | SumTo1 | CircularTransform):
-                raise ValueError(
-                    f"Under its {link.name} transform the prior of {rv.name!r} does not integrate "
-                    "to 1, so the evidence would be wrong. Write the constraint in other variables."
-                )
-
-
-def _check_result(idata: xr.DataTree, model: Any) -> None:
-    if "posterior" not in idata.children:
-        raise ValueError("The result has no posterior. Pass what ps.sample or pm.sample returned.")
-    posterior = idata["posterior"]
-    if missing := [rv.name for rv in model.free_RVs if rv.name not in posterior.data_vars]:
-        raise ValueError(
-            f"The result lacks {missing}, and the evidence needs every free variable. Sample "
-            "this model again without var_names."
-        )
-    for rv in model.free_RVs:
-        found = posterior[rv.name].transpose(*SAMPLE_DIMS, ...).shape[2:]
-        if found != shape_of(rv):
-            raise ValueError(
-                f"{rv.name!r} has shape {found} in the result and {shape_of(rv)} in the model. "
-                "Pass the model that was sampled, and the whole of each variable."
-            )
-    if posterior.sizes["draw"] < _MIN_DRAWS:
-        raise ValueError(
-            f"log_evidence needs {_MIN_DRAWS} draws in each chain to judge its error, and the "
-            f"result has {posterior.sizes['draw']}. Raise draws."
-        )
-    if faults := [finding.message for finding in check(idata) if finding.kind in _FATAL]:
-        raise ValueError(f"These draws cannot give the evidence. {' '.join(faults)}")
 
 
 class _Draws:

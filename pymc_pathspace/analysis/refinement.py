@@ -10,24 +10,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_pathspace.analysis.extrapolation import Extrapolation, extrapolate
 from pymc_pathspace.analysis.quantities import moments, shared_quantities
 from pymc_pathspace.analysis.runs import Build, Folder, Run, nested_grids, run_all
 from pymc_pathspace.analysis.study_plots import plot_refinement
 from pymc_pathspace.analysis.total_variation import total_variation
-from pymc_pathspace.diagnostics.checks import Finding, check, warn
+from pymc_pathspace.analysis.verdicts import FINE, REFINE, UNRESOLVED, judge
+from pymc_pathspace.diagnostics import Finding, check, warn
 from pymc_pathspace.grid import Grid
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-FINE, REFINE, UNRESOLVED = "fine enough", "refine further", "unresolved"
-
 # A shift of a quarter of an sd lowers a 95% interval's coverage to 94.3%.
 _TOLERANCE = 0.25
 _PATH_TIMES = 5
-# With fewer effective draws the Monte Carlo error is itself too uncertain to pass a grid.
-_MIN_ESS = 100
 # After these, Monte Carlo errors mean nothing.
 _FATAL_FINDINGS = {"stuck", "modes", "roughness"}
 
@@ -87,7 +83,7 @@ class RefinementStudy:
             raise ValueError("The levels share no quantity that varies. See study.findings.")
         values, errors = np.transpose([moments(level) for level in draws], (1, 3, 2, 0))
         n = np.array([grid.n for grid in self.grids])
-        tables = [_table(n, *pair, tolerance) for pair in zip(values, errors, strict=True)]
+        tables = [judge(n, *pair, tolerance) for pair in zip(values, errors, strict=True)]
         table = pd.concat(tables, keys=labels, names=["quantity"])
         if self._unsound_levels():
             table["verdict"] = UNRESOLVED
@@ -242,40 +238,6 @@ def refinement_study(
         if faults:
             warn("The draws of some levels may not represent the posterior", faults)
     return study
-
-
-def _table(n: np.ndarray, values: np.ndarray, errors: np.ndarray, tolerance: float) -> pd.DataFrame:
-    """Tabulate one quantity from the rows (means, sds) of its values and errors."""
-    mean, sd = (extrapolate(n, *row) for row in zip(values, errors, strict=True))
-    trusted = errors[0] <= values[1] / np.sqrt(_MIN_ESS)
-    columns = {
-        "mean": values[0],
-        "sd": values[1],
-        "mcse": errors[0],
-        "change": np.diff(values[0], prepend=np.nan),
-        "change_mcse": np.r_[np.nan, np.hypot(errors[0, 1:], errors[0, :-1])],
-        "order": mean.order,
-        "extrapolated": mean.limit,
-        "extrapolated_error": mean.limit_error,
-        "bias": mean.bias,
-        "bias_error": mean.bias_error,
-        "sd_extrapolated": sd.limit,
-        "sd_bias": sd.bias,
-        "sd_bias_error": sd.bias_error,
-        "verdict": _verdicts(mean, sd, tolerance * values[1, -1], trusted),
-    }
-    return pd.DataFrame(columns, pd.Index(n, name="n"))
-
-
-def _verdicts(
-    mean: Extrapolation, sd: Extrapolation, allowance: float, trusted: np.ndarray
-) -> np.ndarray:
-    excess = np.abs([mean.bias, sd.bias]) - [[allowance], [allowance / 2]]
-    margin = 2 * np.array([mean.bias_error, sd.bias_error])
-    inside = trusted & (excess < -margin).all(axis=0)
-    # A coarse grid may be right by luck, so all the finer ones must be right as well.
-    fine = np.logical_and.accumulate(inside[::-1])[::-1]
-    return np.select([fine, (excess > margin).any(axis=0)], [FINE, REFINE], UNRESOLVED)
 
 
 def _some(labels: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ from rich.progress import track
 
 from pymc_pathspace.analysis.archive import Archive, Stamp
 from pymc_pathspace.analysis.fingerprint import digest, model_digest, model_probe
-from pymc_pathspace.diagnostics.checks import warn
+from pymc_pathspace.diagnostics import warn
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.sampling import sample
 

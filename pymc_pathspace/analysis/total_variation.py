@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 from arviz_stats.base import array_stats
 
+from pymc_pathspace.analysis.verdicts import UNRESOLVED
 from pymc_pathspace.graph.centred import Centred
 from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.static import shape_of
@@ -20,8 +21,6 @@ from pymc_pathspace.graph.variable import PathRV
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.processes.reference import BrownianReference
-
-RESOLVED, UNRESOLVED = "resolved", "unresolved"
 
 _DENSITY = ("log density",)
 #: The upper figure holds the noise of the fills. Where that is most of it, the bracket is wide.
@@ -183,4 +182,4 @@ def total_variation(
     resolved = table["lower"] > np.maximum(table["upper"] / _MAX_BRACKET, floor)
     middle = table[resolved][["lower", "upper"]].mean(axis=1)
     slope = np.polyfit(np.log(middle.index), np.log(middle), 1)[0] if len(middle) > 2 else np.nan
-    return table.assign(verdict=np.where(resolved, RESOLVED, UNRESOLVED), slope=slope)
+    return table.assign(verdict=np.where(resolved, "resolved", UNRESOLVED), slope=slope)

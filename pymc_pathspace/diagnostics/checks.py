@@ -1,7 +1,5 @@
 """Name what went wrong in a run, and say what to do about it."""
 
-import os
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +9,7 @@ from scipy.special import chdtri
 
 from pymc_pathspace.diagnostics.mixing import Mixing, ess, examine, halve, r_hat
 from pymc_pathspace.diagnostics.results import read_stat, reported_variables
+from pymc_pathspace.diagnostics.warning import warn
 
 # Overflow in fewer draws than this comes from wild proposals, which would be rejected anyway.
 _RARE_OVERFLOW = 0.005
@@ -34,10 +33,6 @@ _FIND_MORE_MODES = (
     "Raise tune, in which modes are collected, and max_modes or max_rungs if the statistic "
     "n_modes or n_rungs has reached it."
 )
-
-
-class PathSamplingWarning(UserWarning):
-    """The draws may not represent the posterior."""
 
 
 class Finding(NamedTuple):
@@ -95,16 +90,6 @@ def report(idata: xr.DataTree) -> list[Finding]:
     if findings:
         warn("The draws may not represent the posterior", [f.message for f in findings])
     return findings
-
-
-def warn(heading: str, items: list[str]) -> None:
-    """Emit one `PathSamplingWarning` with a list under a heading."""
-    warnings.warn(
-        heading + ":" + "".join(f"\n- {item}" for item in items),
-        PathSamplingWarning,
-        # Point at the user's line, however deep in the package the call was made.
-        skip_file_prefixes=(os.path.dirname(os.path.dirname(__file__)) + os.sep,),
-    )
 
 
 def _nonfinite_draws(mixings: dict[str, Mixing]) -> Iterator[Finding]:
