@@ -82,6 +82,9 @@ class Canvas:
 
     def label(self, visual: str, text: Callable[[Selection], str]) -> None:
         """Write the "title", "xlabel" or "ylabel" of each panel, as plain text."""
+        # A plot that is laid over another keeps the labels of the first, unless asked not to.
+        if visual in self.collection.viz and visual not in self.visuals:
+            return
         self.draw(visual, visual, lambda panel: (self._plain(text(panel)),))
 
     def legend(self, styles: Mapping[str, dict[str, Any]]) -> None:

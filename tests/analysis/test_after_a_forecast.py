@@ -39,6 +39,7 @@ def test_the_forecast_is_drawn_over_the_fit(fitted):
     plot = ps.plot_path(idata, "x", backend="matplotlib")
     ps.plot_path(forecast, "later", group="posterior_predictive", plot_collection=plot)
     assert plot.get_target("x", {}).dataLim.intervalx.tolist() == [0, 3]
+    assert plot.get_target("x", {}).get_xlabel() == "time"
 
 
 def test_the_grid_reads_draws_by_their_dims_with_as_many_chains_as_nodes(fitted):
