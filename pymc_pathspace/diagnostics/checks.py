@@ -213,9 +213,9 @@ def _roughness(mixings: dict[str, Mixing]) -> Iterator[Finding]:
                     "roughness",
                     f"The roughness of {name} has not settled: its quadratic variation runs from "
                     f"{levels.min():.3g} to {levels.max():.3g} between and along the chains "
-                    f"(R-hat {value:.2f}), so noise scales may be wrong. Raise tune and draws, "
-                    "and move the path with its noise scale in one preconditioned step, as "
-                    "ps.PathHMC() does.",
+                    f"(R-hat {value:.2f}), so noise scales may be wrong. Raise tune and draws. "
+                    "If you chose the steps, let one ps.PathHMC() move the path and its noise "
+                    "scale together.",
                 )
                 break
 
