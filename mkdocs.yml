@@ -8,7 +8,9 @@ exclude_docs: |
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.sections]
+  features: [content.code.copy, navigation.sections, toc.integrate]
+
+extra_css: [site.css]
 
 nav:
   - Getting started: index.md
@@ -52,10 +54,12 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
-            # The docstrings name parameters in groups, and those of a base class.
+            # The docstrings leave out the parameters that another function describes.
             docstring_options: {warnings: false}
             filters: ["!^_"]
             heading_level: 3
+            line_length: 100
+            members_order: source
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
