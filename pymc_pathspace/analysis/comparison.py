@@ -97,10 +97,10 @@ def compare_samplers(
 ) -> SamplerComparison:
     """Run several samplers on one model, on `grid` and its refinements.
 
+    The arguments that are not listed here are those of `refinement_study`.
+
     Parameters
     ----------
-    build, grid, levels, executor, folder, random_seed, progressbar
-        As in `refinement_study`.
     samplers : mapping or list
         The samplers by name; in a list they name themselves. Each is a step class (``ps.PCN``,
         ``pm.Metropolis``), a function of no arguments that makes a step inside the model, one of
@@ -115,11 +115,6 @@ def compare_samplers(
     SamplerComparison
         Its ESS is the lowest bulk or tail ESS over the parameters and the paths at 15 times.
         Evaluations are those of the kept draws. Seconds include tuning, and not compiling.
-
-    Examples
-    --------
-    >>> samplers = {"textbook pCN": lambda: ps.PCN(reference="prior"), "HMC": ps.PathHMC}
-    >>> ps.compare_samplers(build, ps.Grid(0, 1, 16), samplers).plot()  # doctest: +SKIP
     """
     if seeds < 1:
         raise ValueError(f"seeds must be at least 1, not {seeds}.")

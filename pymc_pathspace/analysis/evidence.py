@@ -67,11 +67,6 @@ def log_evidence(idata: xr.DataTree, model: Any = None, *, random_seed: Any = No
     ValueError
         If a variable is discrete, missing or has an improper prior, if the chains are stuck or in
         different modes, or if no reference overlaps the posterior.
-
-    Examples
-    --------
-    >>> with model:  # doctest: +SKIP
-    ...     estimate, mcse = ps.log_evidence(ps.sample())
     """
     model = without_forecasts(modelcontext(model))
     check_model(model)

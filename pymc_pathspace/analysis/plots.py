@@ -66,10 +66,7 @@ def plot_path(
     Returns
     -------
     PlotCollection
-
-    Examples
-    --------
-    >>> ps.plot_path(idata, "x", data=(t_obs, y)).savefig("x.png")  # doctest: +SKIP
+        The figure, with its ``show`` and ``savefig``.
     """
     view = PathView(idata, name, group, coords, max_nodes)
     canvas = _time_canvas(view, ["band", "draws", "mean", "truth", "data"], kwargs)
@@ -105,6 +102,8 @@ def plot_phase(
 ) -> "PlotCollection":
     """Plot one component of a path against another: a panel for each group.
 
+    `draws`, `group`, `coords` and `max_nodes` are as in `plot_path`.
+
     Parameters
     ----------
     idata : DataTree
@@ -116,12 +115,13 @@ def plot_phase(
         The components on the x and y axes. By default the first two.
     truth : array, optional
         A path to compare with, shaped like one draw.
-    draws, group, coords, max_nodes, **kwargs
+    **kwargs
         As in `plot_path`. The visuals are "draws", "mean", "truth" and the labels.
 
     Returns
     -------
     PlotCollection
+        The figure, with its ``show`` and ``savefig``.
     """
     view = PathView(idata, name, group, coords, max_nodes)
     state_dims = [dim for dim in view.series_dims if dim not in view.group_dims]
@@ -168,6 +168,8 @@ def plot_path_ess(
 ) -> "PlotCollection":
     """Plot a path's bulk and tail ESS along time. Constant nodes, such as pins, are left blank.
 
+    `coords` and `max_nodes` are as in `plot_path`.
+
     Parameters
     ----------
     idata : DataTree
@@ -176,12 +178,13 @@ def plot_path_ess(
         The path.
     min_ess : float
         The height of a line to compare with.
-    coords, max_nodes, **kwargs
+    **kwargs
         As in `plot_path`. The visuals are "bulk", "tail", "min_ess", "legend" and the labels.
 
     Returns
     -------
     PlotCollection
+        The figure, with its ``show`` and ``savefig``.
     """
     view = PathView(idata, name, "posterior", coords, max_nodes)
     canvas = _time_canvas(view, ["bulk", "tail", "min_ess", "legend"], kwargs)

@@ -59,7 +59,7 @@ class RefinementStudy:
 
         Parameters
         ----------
-        tolerance : float
+        tolerance : float, default 0.25
             The bias of a mean that counts as negligible, in posterior sds. The bias of an sd is
             held to half of it.
         times : array_like, optional
@@ -216,12 +216,6 @@ def refinement_study(
     -------
     RefinementStudy
         A level that fails is left out, with a warning.
-
-    Examples
-    --------
-    >>> study = ps.refinement_study(build, ps.Grid(0, 1, 16), random_seed=1)  # doctest: +SKIP
-    >>> study.verdict()  # doctest: +SKIP
-    'fine enough from n = 64'
     """
     grids = nested_grids(grid, levels)
     runs = [Run(f"level{k}", level, sample_kwargs, (k,)) for k, level in enumerate(grids)]

@@ -31,10 +31,12 @@ def summary(
     idata : DataTree
         The result of ``ps.sample`` or ``pm.sample``.
     var_names : str or sequence of str, optional
-        The variables to show, or with ``~`` to leave out. By default
-        all, but for the ``_state`` that repeats a path.
-    ci_prob, ci_kind : optional
-        The credible interval, as in ``arviz.summary``.
+        The variables to show, or with ``~`` to leave out. By default all, but for the ``_state``
+        that repeats a path.
+    ci_prob : float, optional
+        The mass of the credible interval, as in ``arviz.summary``.
+    ci_kind : str, optional
+        "eti" or "hdi", likewise.
 
     Returns
     -------
@@ -49,10 +51,6 @@ def summary(
     Every node is screened with cheap statistics, and ArviZ examines up to 64: the worst and an
     even spread. Constant nodes, such as a fixed start, are left out. So are the known entries of
     a variable that is partly imputed.
-
-    Examples
-    --------
-    >>> ps.summary(idata).loc["x", ["ess_bulk", "ess_time"]]  # doctest: +SKIP
     """
     variables = reported_variables(idata)
     if var_names is not None:

@@ -27,8 +27,10 @@ class Grid:
 
     Parameters
     ----------
-    start, end : float
-        The first and last node. For dates, use `Grid.from_times`.
+    start : float
+        The first node. For dates, use `Grid.from_times`.
+    end : float
+        The last node.
     n : int
         The number of equal cells. A grid may have up to 50 million nodes.
     include : array_like, optional
@@ -53,7 +55,7 @@ class Grid:
 
     Examples
     --------
-    >>> Grid(0, 1, 4, include=[0.1]).times
+    >>> ps.Grid(0, 1, 4, include=[0.1]).times
     array([0.  , 0.1 , 0.25, 0.5 , 0.75, 1.  ])
     """
 
@@ -160,7 +162,7 @@ class Grid:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        """The PyMC dims of a scalar path. Groups are "group", or "<dim>_group" for another dim."""
+        """The PyMC dims of a scalar path. Groups are ``group``, or else ``<dim>_group``."""
         if self.groups is None:
             return (self.dim,)
         return ("group" if self.dim == "time" else f"{self.dim}_group", self.dim)

@@ -30,9 +30,12 @@ class BrownianMotion(Process):
 
     Examples
     --------
+    >>> grid = ps.Grid.from_times([1871, 1872, 1875])
     >>> with pm.Model():
     ...     sigma = pm.HalfNormal("sigma", 50)
     ...     level = ps.BrownianMotion(sigma, start=pm.Normal.dist(1000, 300)).prior("level", grid)
+    >>> level.type.shape
+    (3,)
     """
 
     _forecasts = _exact_on_any_grid = True
@@ -70,8 +73,10 @@ class BrownianBridge(BrownianMotion):
     ----------
     sigma : tensor_like, default 1
         A scalar, one entry for each component, or a matrix for correlated noise.
-    start, end : tensor_like, default 0
-        The values at the first and the last node. `start` may also be a distribution.
+    start : tensor_like or distribution, default 0
+        The value at the first node.
+    end : tensor_like, default 0
+        The value at the last node.
     """
 
     end: TensorVariable

@@ -38,7 +38,7 @@ class Diffusion(Process):
     lower : array_like, optional
         A bound that the path cannot cross; ``-inf`` leaves a component free. The scheme is
         applied to ``log(X - lower)``, by Ito's formula.
-    scheme : {"midpoint", "euler", "lognormal"}, optional
+    scheme : str, optional
         "midpoint" has weak order 2, and is the default wherever the noise (after `lower`'s
         logarithm) does not depend on the state. Otherwise the default is "euler", which is
         Euler-Maruyama, or with `lower` its variant "lognormal", which is stable near the bound.
@@ -47,7 +47,10 @@ class Diffusion(Process):
     --------
     >>> with pm.Model():
     ...     a = pm.LogNormal("a", 0.5, 0.5)
-    ...     x = ps.Diffusion(lambda x, t: a * x * (1 - x**2), 0.7, start=1.0).prior("x", grid)
+    ...     well = ps.Diffusion(lambda x, t: a * x * (1 - x**2), 0.7, start=1.0)
+    ...     x = well.prior("x", ps.Grid(0, 5, 100))
+    >>> x.type.shape
+    (101,)
     """
 
     _chaotic = _forecasts = True

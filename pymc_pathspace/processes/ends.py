@@ -22,6 +22,7 @@ class Robin:
     beta : tensor_like
         Not negative. Zero pins the end.
     value : tensor_like, default 0
+        The level that the end is pulled towards.
     """
 
     def __init__(self, alpha: Any, beta: Any, value: Any = 0) -> None:

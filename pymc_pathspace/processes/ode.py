@@ -40,7 +40,9 @@ class ODE(Process):
     >>> with pm.Model():
     ...     start = pm.Normal.dist([1.5, -1.5, 25], 1)
     ...     error = ps.OrnsteinUhlenbeck(rate=2, sigma=10)
-    ...     x = ps.ODE(ps.lorenz63(), start, forcing=error).prior("x", grid)
+    ...     x = ps.ODE(ps.lorenz63(), start, forcing=error).prior("x", ps.Grid(0, 1, 100))
+    >>> x.type.shape
+    (101, 3)
     """
 
     _chaotic = _forecasts = True

@@ -147,9 +147,12 @@ class Process(ABC):
 
         Examples
         --------
-        >>> with model:
-        ...     level.conditional("future", [1980, 1990])
-        ...     forecast = pm.sample_posterior_predictive(idata, var_names=["future"])
+        >>> level = ps.BrownianMotion()
+        >>> with pm.Model():
+        ...     x = level.prior("x", ps.Grid(1900, 1970, 70))
+        ...     future = level.conditional("future", [1980, 1990])
+        >>> future.type.shape
+        (2,)
         """
         model = pm.modelcontext(None)
         declared = find_declared(self, model, path)

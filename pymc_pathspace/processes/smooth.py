@@ -85,8 +85,8 @@ class Matern(LinearProcess):
 
     Parameters
     ----------
-    nu : {0.5, 1.5, 2.5}
-        The smoothness: the path has ``nu - 1/2`` derivatives.
+    nu : float
+        The smoothness, 0.5, 1.5 or 2.5: the path has ``nu - 1/2`` derivatives.
     ls : tensor_like
         The length scale.
     eta : tensor_like, default 1
@@ -136,8 +136,10 @@ class IntegratedBrownianMotion(LinearProcess):
     ----------
     sigma : tensor_like, default 1
         The noise in the slope: a scalar, or one entry for each component.
-    start, slope : tensor_like or distribution, default 0
-        X and V at the first node. A distribution for the slope becomes ``<name>_slope_start``.
+    start : tensor_like or distribution, default 0
+        X at the first node.
+    slope : tensor_like or distribution, default 0
+        V at the first node. A distribution becomes ``<name>_slope_start``.
     """
 
     _order = 2

@@ -30,8 +30,6 @@ from pymc_pathspace.processes.simulation import simulate
 
 type Rule = Literal["trapezoid", "fe"]
 
-_ZERO = Dirichlet(0)
-
 
 class StationarySPDE(Process):
     """The stationary law of ``du = (u'' + F'(u)) dtau + sqrt(2) dw``, as a law on paths u(t).
@@ -44,8 +42,11 @@ class StationarySPDE(Process):
     potential : callable, optional
         F: a PyTensor function from one state to a number, bounded above. With a potential,
         neither it nor the ends may hold free parameters, since Z would depend on them.
-    left, right : Dirichlet, Neumann or Robin
-        The end conditions. Their shape is the shape of a state.
+    left : Robin
+        The condition at the first node: a `Dirichlet`, a `Neumann` or a `Robin`. The shape of its
+        arguments is the shape of a state.
+    right : Robin
+        The same at the last node.
     rule : {"trapezoid", "fe"}
         How F is integrated. "fe" follows the linear interpolant, which gives the finite element
         law, with errors of order 1/n. Those of "trapezoid" fall faster.
@@ -55,6 +56,8 @@ class StationarySPDE(Process):
     >>> spde = ps.StationarySPDE(lambda u: 2 * pt.cos(3 * u), right=ps.Robin(2, 0.5))
     >>> with pm.Model():
     ...     u = spde.prior("u", ps.Grid(0, 1, 64))
+    >>> u.type.shape
+    (65,)
 
     References
     ----------
@@ -65,8 +68,8 @@ class StationarySPDE(Process):
     def __init__(
         self,
         potential: Function | None = None,
-        left: Robin = _ZERO,
-        right: Robin = _ZERO,
+        left: Robin = Dirichlet(0),  # noqa: B008 (an end is never changed)
+        right: Robin = Dirichlet(0),  # noqa: B008
         rule: Rule = "trapezoid",
     ) -> None:
         if potential is not None and not callable(potential):
@@ -134,8 +137,10 @@ class StationarySPDE(Process):
         ----------
         grid : Grid
             The nodes.
-        duration, time_step : float
-            The last tau, and the longest step allowed.
+        duration : float
+            The last tau.
+        time_step : float
+            The longest step allowed.
         frames : int, default 1000
             How many fields to keep after the first, evenly spaced and at most one a step.
         initial : array_like, optional
@@ -144,6 +149,7 @@ class StationarySPDE(Process):
         theta : float, default 0.5
             From 1/2 (Crank-Nicolson, which alone keeps the Gaussian part exact) to 1 (implicit).
         random_seed : int or Generator, optional
+            For the noise and the first field.
 
         Returns
         -------
