@@ -60,7 +60,7 @@ def test_a_path_brings_its_drivers_and_nothing_else(copied):
 def test_a_forecast_without_its_path_is_an_error(kept, asked, options):
     process, model = drifting()
     idata = run(model, draws=5, var_names=kept)
-    with model:
+    with model.copy():
         process.conditional("later", [2])
         with pytest.raises(ValueError, match=r"'later' would draw \[.*'x'\] from the prior"):
             predict(idata, asked, options)
