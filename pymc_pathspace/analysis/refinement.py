@@ -10,24 +10,20 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_pathspace.analysis.extrapolation import Extrapolation, extrapolate
 from pymc_pathspace.analysis.quantities import moments, shared_quantities
 from pymc_pathspace.analysis.runs import Build, Folder, Run, nested_grids, run_all
 from pymc_pathspace.analysis.study_plots import plot_refinement
 from pymc_pathspace.analysis.total_variation import total_variation
-from pymc_pathspace.diagnostics.checks import Finding, check, warn
+from pymc_pathspace.analysis.verdicts import FINE, REFINE, UNRESOLVED, judge
+from pymc_pathspace.diagnostics import Finding, check, warn
 from pymc_pathspace.grid import Grid
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-FINE, REFINE, UNRESOLVED = "fine enough", "refine further", "unresolved"
-
 # A shift of a quarter of an sd lowers a 95% interval's coverage to 94.3%.
 _TOLERANCE = 0.25
 _PATH_TIMES = 5
-# With fewer effective draws the Monte Carlo error is itself too uncertain to pass a grid.
-_MIN_ESS = 100
 # After these, Monte Carlo errors mean nothing.
 _FATAL_FINDINGS = {"stuck", "modes", "roughness"}
 
@@ -63,7 +59,7 @@ class RefinementStudy:
 
         Parameters
         ----------
-        tolerance : float
+        tolerance : float, default 0.25
             The bias of a mean that counts as negligible, in posterior sds. The bias of an sd is
             held to half of it.
         times : array_like, optional
@@ -87,9 +83,9 @@ class RefinementStudy:
             raise ValueError("The levels share no quantity that varies. See study.findings.")
         values, errors = np.transpose([moments(level) for level in draws], (1, 3, 2, 0))
         n = np.array([grid.n for grid in self.grids])
-        tables = [_table(n, *pair, tolerance) for pair in zip(values, errors, strict=True)]
+        tables = [judge(n, *pair, tolerance) for pair in zip(values, errors, strict=True)]
         table = pd.concat(tables, keys=labels, names=["quantity"])
-        if any(f.kind in _FATAL_FINDINGS for found in self.findings.values() for f in found):
+        if self._unsound_levels():
             table["verdict"] = UNRESOLVED
         return table
 
@@ -99,6 +95,8 @@ class RefinementStudy:
         The arguments are those of `summary`.
         """
         verdicts = self.summary(tolerance, times)["verdict"].unstack("n")
+        if unsound := self._unsound_levels():
+            return f"unresolved: the chains failed at n = {_some(unsound)}; see study.findings"
         fine = verdicts.columns[(verdicts == FINE).all()]
         if len(fine):
             return f"fine enough from n = {fine[0]}"
@@ -161,6 +159,10 @@ class RefinementStudy:
         failed = f", failed={list(self.failures)}" if self.failures else ""
         return f"RefinementStudy(n={[grid.n for grid in self.grids]}{failed})"
 
+    def _unsound_levels(self) -> list[str]:
+        kinds = {n: {finding.kind for finding in found} for n, found in self.findings.items()}
+        return [str(n) for n in kinds if kinds[n] & _FATAL_FINDINGS]
+
     def _model_times(self, times: Any) -> int | np.ndarray:
         if times is None:
             return _PATH_TIMES
@@ -214,12 +216,6 @@ def refinement_study(
     -------
     RefinementStudy
         A level that fails is left out, with a warning.
-
-    Examples
-    --------
-    >>> study = ps.refinement_study(build, ps.Grid(0, 1, 16), random_seed=1)  # doctest: +SKIP
-    >>> study.verdict()  # doctest: +SKIP
-    'fine enough from n = 64'
     """
     grids = nested_grids(grid, levels)
     runs = [Run(f"level{k}", level, sample_kwargs, (k,)) for k, level in enumerate(grids)]
@@ -236,40 +232,6 @@ def refinement_study(
         if faults:
             warn("The draws of some levels may not represent the posterior", faults)
     return study
-
-
-def _table(n: np.ndarray, values: np.ndarray, errors: np.ndarray, tolerance: float) -> pd.DataFrame:
-    """Tabulate one quantity from the rows (means, sds) of its values and errors."""
-    mean, sd = (extrapolate(n, *row) for row in zip(values, errors, strict=True))
-    trusted = errors[0] <= values[1] / np.sqrt(_MIN_ESS)
-    columns = {
-        "mean": values[0],
-        "sd": values[1],
-        "mcse": errors[0],
-        "change": np.diff(values[0], prepend=np.nan),
-        "change_mcse": np.r_[np.nan, np.hypot(errors[0, 1:], errors[0, :-1])],
-        "order": mean.order,
-        "extrapolated": mean.limit,
-        "extrapolated_error": mean.limit_error,
-        "bias": mean.bias,
-        "bias_error": mean.bias_error,
-        "sd_extrapolated": sd.limit,
-        "sd_bias": sd.bias,
-        "sd_bias_error": sd.bias_error,
-        "verdict": _verdicts(mean, sd, tolerance * values[1, -1], trusted),
-    }
-    return pd.DataFrame(columns, pd.Index(n, name="n"))
-
-
-def _verdicts(
-    mean: Extrapolation, sd: Extrapolation, allowance: float, trusted: np.ndarray
-) -> np.ndarray:
-    excess = np.abs([mean.bias, sd.bias]) - [[allowance], [allowance / 2]]
-    margin = 2 * np.array([mean.bias_error, sd.bias_error])
-    inside = trusted & (excess < -margin).all(axis=0)
-    # A coarse grid may be right by luck, so all the finer ones must be right as well.
-    fine = np.logical_and.accumulate(inside[::-1])[::-1]
-    return np.select([fine, (excess > margin).any(axis=0)], [FINE, REFINE], UNRESOLVED)
 
 
 def _some(labels: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_pathspace.diagnostics.mixing import Mixing, examine
-from pymc_pathspace.diagnostics.results import read_variables, reported_variables
+from pymc_pathspace.diagnostics.results import Variable, read_variables, reported_variables
 
 # Nodes of each path that ArviZ examines.
 _BUDGET = 64
@@ -31,10 +31,12 @@ def summary(
     idata : DataTree
         The result of ``ps.sample`` or ``pm.sample``.
     var_names : str or sequence of str, optional
-        The variables to show, or with ``~`` to leave out. By default
-        all, but for the ``_state`` that repeats a path.
-    ci_prob, ci_kind : optional
-        The credible interval, as in ``arviz.summary``.
+        The variables to show, or with ``~`` to leave out. By default all, but for the ``_state``
+        that repeats a path.
+    ci_prob : float, optional
+        The mass of the credible interval, as in ``arviz.summary``.
+    ci_kind : str, optional
+        "eti" or "hdi", likewise.
 
     Returns
     -------
@@ -47,11 +49,8 @@ def summary(
     Notes
     -----
     Every node is screened with cheap statistics, and ArviZ examines up to 64: the worst and an
-    even spread. Constant nodes, such as a fixed start, are left out.
-
-    Examples
-    --------
-    >>> ps.summary(idata).loc["x", ["ess_bulk", "ess_time"]]  # doctest: +SKIP
+    even spread. Constant nodes, such as a fixed start, are left out. So are the known entries of
+    a variable that is partly imputed.
     """
     variables = reported_variables(idata)
     if var_names is not None:
@@ -75,8 +74,19 @@ def summary(
             table = arviz_stats.summary(
                 xr.Dataset(parameters), ci_prob=ci_prob, ci_kind=ci_kind, round_to="none"
             )
-        tables.insert(0, table)
+        tables.insert(0, table.drop(_known_entries(idata, parameters), errors="ignore"))
     return pd.concat(tables)
+
+
+def _known_entries(idata: xr.DataTree, parameters: dict[str, xr.DataArray]) -> list[str]:
+    """Return the rows that are data, in the variables whose other entries PyMC imputed."""
+    observed = idata["observed_data"].data_vars if "observed_data" in idata.children else ()
+    return [
+        Variable(draws).label(int(element))
+        for name, draws in parameters.items()
+        if f"{name}_observed" in observed
+        for element in np.flatnonzero(np.ptp(draws.values, axis=(0, 1)) == 0)
+    ]
 
 
 def _worst_row(mixing: Mixing) -> dict[str, Any]:

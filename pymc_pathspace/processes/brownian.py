@@ -8,11 +8,12 @@ from pymc_pathspace.grid import Grid
 from pymc_pathspace.numerics.recursion import STATE
 from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads
 from pymc_pathspace.numerics.transition import Chart, Transition, Triangular
-from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.assembly import Dynamics
 from pymc_pathspace.processes.bridges import Cell, brownian_bridge
+from pymc_pathspace.processes.given import as_argument, as_positive
 from pymc_pathspace.processes.pins import Pins
-from pymc_pathspace.processes.process import Process
+from pymc_pathspace.processes.process import Process, Roughness
 
 
 class BrownianMotion(Process):
@@ -29,9 +30,12 @@ class BrownianMotion(Process):
 
     Examples
     --------
+    >>> grid = ps.Grid.from_times([1871, 1872, 1875])
     >>> with pm.Model():
     ...     sigma = pm.HalfNormal("sigma", 50)
     ...     level = ps.BrownianMotion(sigma, start=pm.Normal.dist(1000, 300)).prior("level", grid)
+    >>> level.type.shape
+    (3,)
     """
 
     _forecasts = _exact_on_any_grid = True
@@ -56,6 +60,9 @@ class BrownianMotion(Process):
     def _between(self, arguments: Arguments, cell: Cell) -> Values:
         return brownian_bridge(cell, arguments.noise(self.sigma), Chart.plain(arguments.size))
 
+    def _roughness(self, arguments: Arguments) -> Roughness:
+        return Roughness(arguments.noise(self.sigma))
+
 
 class BrownianBridge(BrownianMotion):
     """Brownian motion given its value at the last node, exact on any grid.
@@ -66,8 +73,10 @@ class BrownianBridge(BrownianMotion):
     ----------
     sigma : tensor_like, default 1
         A scalar, one entry for each component, or a matrix for correlated noise.
-    start, end : tensor_like, default 0
-        The values at the first and the last node. `start` may also be a distribution.
+    start : tensor_like or distribution, default 0
+        The value at the first node.
+    end : tensor_like, default 0
+        The value at the last node.
     """
 
     end: TensorVariable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from functools import partial
 from types import MethodType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -27,6 +27,14 @@ from pymc_pathspace.processes.conditional import declare_conditional
 from pymc_pathspace.processes.declared import Declared, find_declared
 from pymc_pathspace.processes.pins import Pins, read_through, with_end
 from pymc_pathspace.processes.start import declare_start, is_distribution
+
+
+class Roughness(NamedTuple):
+    """A constant sigma, as a matrix, and the alpha / beta of any Robin ends."""
+
+    root: Values
+    left: Values | float = 0.0
+    right: Values | float = 0.0
 
 
 class Process(ABC):
@@ -53,6 +61,10 @@ class Process(ABC):
     def _between(self, arguments: Arguments, cell: Cell) -> Values:
         """The state at a time inside a cell: by default, on a standard Brownian bridge."""
         return brownian_bridge(cell, values(np.eye(arguments.size)), Chart.plain(arguments.size))
+
+    def _roughness(self, arguments: Arguments) -> Roughness | None:
+        """How the process looks on fine scales, if that is like Brownian motion."""
+        return None
 
     def _declare_drivers(self, name: str, axes: Axes) -> tuple[TensorVariable, ...]:
         """Declare the paths that this one needs beside it."""
@@ -111,8 +123,9 @@ class Process(ABC):
         """Declare the same path at new times, for `pymc.sample_posterior_predictive`.
 
         Between nodes it follows the process's bridges. After the last node it continues, together
-        with its hidden derivatives and the paths that drive it. The result must hold those too.
-        Its law at one time does not depend on which others are asked for.
+        with its hidden derivatives and the paths that drive it. Its law at one time does not
+        depend on which others are asked for. The result must hold the path: if the `var_names`
+        of ``ps.sample`` left out anything that the forecast needs, drawing it is an error.
 
         Parameters
         ----------
@@ -134,9 +147,12 @@ class Process(ABC):
 
         Examples
         --------
-        >>> with model:
-        ...     level.conditional("future", [1980, 1990])
-        ...     forecast = pm.sample_posterior_predictive(idata, var_names=["future"])
+        >>> level = ps.BrownianMotion()
+        >>> with pm.Model():
+        ...     x = level.prior("x", ps.Grid(1900, 1970, 70))
+        ...     future = level.conditional("future", [1980, 1990])
+        >>> future.type.shape
+        (2,)
         """
         model = pm.modelcontext(None)
         declared = find_declared(self, model, path)

@@ -10,9 +10,10 @@ from scipy.linalg import block_diag
 
 from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select, values
 from pymc_pathspace.numerics.transition import Transition, cholesky, dot, times
-from pymc_pathspace.processes.arguments import Arguments, as_argument, as_positive
+from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.axes import Axes
 from pymc_pathspace.processes.bridges import Exact
+from pymc_pathspace.processes.given import as_argument, as_positive
 from pymc_pathspace.processes.linear import LinearProcess
 from pymc_pathspace.processes.pins import Pins
 from pymc_pathspace.processes.start import declare_start
@@ -84,8 +85,8 @@ class Matern(LinearProcess):
 
     Parameters
     ----------
-    nu : {0.5, 1.5, 2.5}
-        The smoothness: the path has ``nu - 1/2`` derivatives.
+    nu : float
+        The smoothness, 0.5, 1.5 or 2.5: the path has ``nu - 1/2`` derivatives.
     ls : tensor_like
         The length scale.
     eta : tensor_like, default 1
@@ -135,8 +136,10 @@ class IntegratedBrownianMotion(LinearProcess):
     ----------
     sigma : tensor_like, default 1
         The noise in the slope: a scalar, or one entry for each component.
-    start, slope : tensor_like or distribution, default 0
-        X and V at the first node. A distribution for the slope becomes ``<name>_slope_start``.
+    start : tensor_like or distribution, default 0
+        X at the first node.
+    slope : tensor_like or distribution, default 0
+        V at the first node. A distribution becomes ``<name>_slope_start``.
     """
 
     _order = 2

@@ -111,10 +111,8 @@ class PathStep(BlockedStep):
             self.default_tune_steps = 1000
             _log.info("The model has no gradient, so PCN keeps the prior as the paths' reference.")
         elif not self.posterior.layout.parameters:
-            scalar = [
-                stack.feedback.recursion.states for stack in self.posterior.layout.stacks
-            ] == [1]
-            self.default_tune_steps = 50 if scalar and self.method.gliding else 150
+            states = [stack.feedback.recursion.states for stack in self.posterior.layout.stacks]
+            self.default_tune_steps = 50 if states == [1] and self.method.gliding else 150
         self.priors = Priors(self.model, self.posterior)
         self.posterior.compile()
 

@@ -12,6 +12,7 @@ from pymc.pytensorf import resolve_backend_compile_kwargs
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.diagnostics import report
+from pymc_pathspace.processes.omitted import mark_omitted, with_sources
 from pymc_pathspace.sampling.base import PathStep
 from pymc_pathspace.sampling.direct import Run
 from pymc_pathspace.sampling.result import Draws, allocate, assemble
@@ -27,12 +28,12 @@ _DIRECT = {
 
 
 def recorded_variables(model: Any, var_names: Sequence[str] | None) -> list[Any]:
-    """The variables that a result holds. A path brings the hidden states that continue it."""
+    """The variables that a result holds. A path brings all that its forecasts need."""
     known = {variable.name: variable for variable in model.unobserved_RVs}
     if unknown := [name for name in var_names or () if name not in known]:
         raise KeyError(f"var_names has {unknown}, but the model's variables are {list(known)}.")
-    hidden = ("", "_state", "_forcing", "_forcing_state")
-    wanted = known if var_names is None else {name + end for name in var_names for end in hidden}
+    wanted = set(known) if var_names is None else with_sources(model, var_names)
+    mark_omitted(model, wanted)
     return [variable for name, variable in known.items() if name in wanted]
 
 
@@ -84,8 +85,8 @@ def sample(
     step : step method or list of them, optional
         By default `PathHMC` takes every continuous variable, and PyMC assigns the rest.
     var_names : list of str, optional
-        The variables to keep; a path's hidden states are kept with it. For a long path, keep a
-        Deterministic of the times that you need.
+        The variables to keep; a path brings its hidden states, parameters and drivers. For a long
+        path, keep a Deterministic of the times that you need.
     **kwargs
         Passed to `pymc.sample`. `target_accept` goes to the default step.
 
