@@ -163,7 +163,7 @@ def _rejections(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]:
 def _modes(
     idata: xr.DataTree, mixings: dict[str, Mixing], chains: np.ndarray, tempered: bool
 ) -> Iterator[Finding]:
-    """Report chains that each mix well, but around different values."""
+    """Report chains that each mix well, but around different values or in one of several modes."""
     places = (
         mixing.label(i)
         for mixing in mixings.values()
@@ -171,6 +171,12 @@ def _modes(
         if mixing.r_hat[i] > _LARGE_R_HAT and _settled_apart(mixing.draws[i])
     )
     if (place := next(places, None)) is None:
+        if not tempered and (met := read_stat(idata, "n_modes")) is not None and met.max() > 1:
+            yield Finding(
+                "modes",
+                f"The search for a start met {met.max():.0f} modes with appreciable mass, and the "
+                "chains are in one of them. Use ps.sample_tempered to weigh them.",
+            )
         return
     worse, verdict = np.zeros(len(chains), bool), ""
     if (fit := read_stat(idata, "log_likelihood_total")) is not None:

@@ -1,4 +1,4 @@
-"""The few things that generated numba code needs to do with raw addresses."""
+"""The few things that generated numba code needs to do below the level of Python."""
 
 from typing import Any
 
@@ -41,6 +41,27 @@ def run_loop(typing_context: Any, address: Any, segments: Any, arrays: Any) -> A
         builder.call(loop, [table, rows.data, builder.extract_value(rows.shape, 0)])
 
     return types.void(types.int64, segments, arrays), generate
+
+
+@intrinsic
+def attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
+    """Between numba's marks of a try block, call ``function(*args)`` unless something has raised.
+
+    If it has, or the call does, the result is all zeros. A real try block branches after every
+    call, and a model then takes numba five times as long to compile.
+    """
+    called = typing_context.resolve_function_type(function, tuple(arguments), {})
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        result = cgutils.alloca_once(
+            builder, context.get_value_type(called.return_type), zfill=True
+        )
+        with builder.if_then(builder.not_(context.nrt.eh_check(builder)), likely=True):
+            packed = context.cast(builder, args[1], arguments, called.args[0])
+            builder.store(context.get_function(function, called)(builder, [packed]), result)
+        return builder.load(result)
+
+    return called.return_type(function, arguments), generate
 
 
 @intrinsic

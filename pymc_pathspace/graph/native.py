@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from hashlib import sha256
-from itertools import batched
 from typing import Any, NoReturn
 
 import numba
 import numpy as np
 import pytensor
+from numba.core.unsafe.eh import end_try_block, exception_check, mark_try_block
 from pymc.pytensorf import compile as compile_graph
 from pytensor.compile.ops import DeepCopyOp
 from pytensor.graph import Constant, Variable
@@ -23,6 +23,7 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     cache_key_for_constant,
     numba_funcify_ensure_cache,
+    numba_njit,
     numba_typify,
 )
 from pytensor.link.numba.linker import NumbaLinker
@@ -30,14 +31,12 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.type_other import NoneTypeT
 
-from pymc_pathspace.graph.intrinsics import copy_out, pointer
+from pymc_pathspace.graph.intrinsics import attempt, copy_out, pointer
 from pymc_pathspace.graph.solve import Programs
 from pymc_pathspace.numerics.binding import ENTRY, Arrays, Binding
 
 _OBJECT_MODE = "Numba will use object mode"
 _SIGNATURE = numba.int64(numba.types.CPointer(numba.int64))
-#: Python writes a longer call in a way that numba cannot read inside a try block.
-_MAX_ARGUMENTS = 28
 #: Compiled entry points by cache key. They are never freed: bindings hold their addresses.
 _ENTRIES: dict[str, Any] = {}
 
@@ -147,6 +146,12 @@ class NativeFunction:
         return writer.compile().address, writer.constants
 
 
+@numba_njit
+def _check_size(*sizes: Any) -> None:
+    if sizes[0] != sizes[1]:
+        raise ValueError
+
+
 class _Writer:
     """Writes the source of the entry point for a rewritten graph."""
 
@@ -157,18 +162,22 @@ class _Writer:
             "carray": numba.carray,
             "pointer": pointer,
             "copy_out": copy_out,
+            "attempt": attempt,
+            "begin": mark_try_block,
+            "failed": exception_check,
+            "end": end_try_block,
         }
         self.keys: list[str | None] = []
         self.constants: list[Any] = []
         self.names: dict[Variable, str] = {}
-        self.lines: list[str] = []
+        self.lines = ["begin()"]
         self.words = 0
         for variable in graph.inputs:
             self._read(variable)
         for node in graph.toposort():
             self._apply(node)
         results = [self._name(variable) for variable in graph.outputs]
-        self.lines.append("done = True")
+        self.lines += ["done = not failed()", "end()", "if not done: return 0"]
         for name, variable in zip(results, graph.outputs, strict=True):
             array = f"np.{'ascontiguousarray' if variable.type.ndim else 'asarray'}({name})"
             self.lines.append(f"done &= copy_out({self._word()}, {self._word()}, {array})")
@@ -205,31 +214,26 @@ class _Writer:
             self._read(node.outputs[0])
             return
         names = [self._name(x) for x in node.inputs]
-        arguments = ", ".join(names)
-        if len(names) > _MAX_ARGUMENTS:
-            chunks = (", ".join(chunk) for chunk in batched(names, _MAX_ARGUMENTS))
-            arguments = "*(" + " + ".join(f"({chunk},)" for chunk in chunks) + ")"
         results = ", ".join(map(self._new_name, node.outputs))
         if isinstance(node.op, DeepCopyOp):  # Outputs are copied out in any case.
-            self.lines.append(f"{results} = {arguments}")
-            return
-        if isinstance(node.op, SpecifyShape):  # Its error message takes numba seconds to compile.
+            self.lines.append(f"{results} = {names[0]}")
+        elif isinstance(node.op, SpecifyShape):  # Its error message takes seconds to compile.
+            self.scope["check_size"] = _check_size
             self.lines.append(f"{results} = {names[0]}")
             for axis, size in enumerate(node.inputs[1:]):
                 if not isinstance(size.type, NoneTypeT):
-                    self.lines.append(f"if {results}.shape[{axis}] != {names[axis + 1]}: return 0")
-            return
-        name = f"f{len(self.keys)}"
-        self.scope[name], key = numba_funcify_ensure_cache(node.op, node=node, ofg_memo={})
-        self.keys.append(key)
-        self.lines.append(f"{results} = {name}({arguments})")
+                    sizes = f"{results}.shape[{axis}], {names[axis + 1]}"
+                    self.lines.append(f"attempt(check_size, ({sizes}))")
+        else:
+            name = f"f{len(self.keys)}"
+            function, key = numba_funcify_ensure_cache(node.op, node=node, ofg_memo={})
+            # What PyTensor caches already takes its arguments in this way.
+            self.scope[name] = function if key else numba_njit(lambda *args: function(*args))
+            self.keys.append(key)
+            self.lines.append(f"{results} = attempt({name}, ({''.join(x + ', ' for x in names)}))")
 
     def compile(self) -> Any:
-        body = "\n        ".join(self.lines)
-        source = (
-            f"def entry(table):\n    try:\n        {body}\n"
-            "    except Exception:\n        return 0\n    return done"
-        )
+        source = "\n    ".join(["def entry(table):", *self.lines, "return done"])
         identity = (source, self.keys, pytensor.config.numba__fastmath, pytensor.__version__)
         key = None if None in self.keys else sha256(repr(identity).encode()).hexdigest()
         if key in _ENTRIES:

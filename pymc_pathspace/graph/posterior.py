@@ -135,7 +135,10 @@ class Posterior:
             value.name: self._add_parameter(graph, value)
             for value in dials + [value for value in sizes if value not in dials]
         }
-        log_jacobian = self._add_dials([parameters[value.name] for value in dials])
+        # Entry by entry, because splitting the gradient of a concatenation is slow to compile.
+        log_jacobian = self._add_dials(
+            [parameters[x.name][i] for x in dials for i in np.ndindex(np.shape(point[x.name]))]
+        )
         stacks = [
             self._add_stack(graph, i, group, Feedback(recursion, count if recursion.noises else 0))
             for i, (group, recursion) in enumerate(zip(groups, recursions, strict=True))
@@ -169,9 +172,8 @@ class Posterior:
         """See `Steering`. Returns the part of the log Jacobian that the dials change."""
         if not dials:
             return 0.0
-        centre, radius, slope = (self._input(("dial", i), (None,)) for i in range(3))
-        theta = pt.concatenate([value.ravel() for value in dials])
-        self._outputs["dials"] = radius * pt.tanh((theta - centre) / radius)
+        centre, radius, slope = (self._input(("dial", i), (len(dials),)) for i in range(3))
+        self._outputs["dials"] = radius * pt.tanh((pt.stack(dials) - centre) / radius)
         return pt.sum(slope * self._outputs["dials"])
 
     def _add_stack(self, graph: FunctionGraph, i: int, group: _Group, feedback: Feedback) -> Stack:

@@ -65,6 +65,7 @@ class PathStep(BlockedStep):
         "log_likelihood_total": (np.float64, []),
         "n_steps": (np.int64, []),
         "n_nonfinite": (np.int64, []),
+        "n_modes": (np.int64, []),
         "diverging": (bool, []),
         "warning": (SamplerWarning, None),
     }
@@ -208,7 +209,7 @@ class PathStep(BlockedStep):
             self._views = self.posterior.values(chain.target, chain.snapshot)
         return point | {k: x.astype(point[k].dtype, order="C") for k, x in self._views.items()}
 
-    def stats(self, log: Any, angle: Any) -> dict[str, Any]:
+    def stats(self, log: Any, angle: Any, modes: Any) -> dict[str, Any]:
         """The statistics of one draw or of many, from the fields of the kernel's log."""
         acceptance, evaluations, divergences, nonfinite, density, likelihood = log
         return {
@@ -218,12 +219,13 @@ class PathStep(BlockedStep):
             "log_likelihood_total": likelihood,
             "n_steps": evaluations,
             "n_nonfinite": nonfinite,
+            "n_modes": modes,
             "diverging": divergences > 0,
         }
 
     def _stats(self, chain: Chain, outcome: Outcome) -> dict[str, Any]:
         log = *outcome, chain.snapshot[LOG_DENSITY], chain.snapshot[LOG_LIKELIHOOD]
-        stats = self.stats(log, chain.angle) | {"warning": None}
+        stats = self.stats(log, chain.angle, chain.progress.modes) | {"warning": None}
         for message in () if self.tune else self.advice(outcome.nonfinite > 0):
             if message[:20] not in self._advised:
                 self._advised.add(message[:20])

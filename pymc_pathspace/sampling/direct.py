@@ -55,9 +55,9 @@ class Run:
         step.fit_shapes(self._starts[0])
         variables = [step.model[name] for name in draws]
         self.recorder = SnapshotRecorder(step.model, step.posterior, variables, step.mode)
-        #: For each chain and draw, tuning included: the kernel's log, and the step size.
+        #: For each chain and draw, tuning included: the kernel's log; the step size and modes met.
         self._logs = zeros((self.chains, tune + self.length, LOG_WIDTH), shared=cores > 1)
-        self._angles = zeros(self._logs.shape[:2], shared=cores > 1)
+        self._notes = zeros((*self._logs.shape[:2], 2), shared=cores > 1)
         self._done = zeros((self.chains,), "int64", shared=cores > 1)
         self._advice: list[str] = []
         self._optima: list[Optimum] = []
@@ -68,14 +68,14 @@ class Run:
         step.setup_chain(self._rngs[number], self.tune, self.length)
         chain, paused = step.start(point, self._optima), time.monotonic()
         for i in range(self.tune):
-            log[i, :4], self._angles[number, i] = chain.tune(self.tune), chain.angle
+            log[i, :4], self._notes[number, i, 0] = chain.tune(self.tune), chain.angle
             step.posterior.function.raise_interrupt()
             self._done[number] = i + 1
             if time.monotonic() > paused + _PATIENCE:
                 yield
                 paused = time.monotonic()
         step.stop_tuning()
-        self._angles[number, self.tune :] = chain.angle
+        self._notes[number, self.tune :] = chain.angle, chain.progress.modes
         rows = {name: array[number] for name, array in self.draws.items()}
         sink, count = self.recorder.sink(chain.target, chain.snapshot, rows), 1
         while len(block := log[self._done[number] :][:count]):
@@ -124,7 +124,7 @@ class Run:
 
     def _show(self, bar: MCMCProgressBarManager, number: int, draws: range) -> None:
         last, total = draws[-1], self.tune + self.length
-        stats = [self.step.stats(self._logs[number, last], self._angles[number, last])]
+        stats = [self.step.stats(self._logs[number, last], *self._notes[number, last])]
         for draw in draws:
             bar.update(number, False, draw, draw < self.tune, stats)
         if last + 1 == total and (not bar.combined_progress or self._done.min() == total):
@@ -138,7 +138,8 @@ class Run:
             raise KeyboardInterrupt("Sampling was stopped before any chain had finished tuning.")
         chains = slice(None) if min(lengths) >= length else np.flatnonzero(lengths >= length)
         after = chains, slice(self.tune, self.tune + length)
-        stats = self.step.stats(np.moveaxis(self._logs[after], -1, 0), self._angles[after])
+        log, notes = (np.moveaxis(table[after], -1, 0) for table in (self._logs, self._notes))
+        stats = self.step.stats(log, *notes)
         types = self.step.stats_dtypes_shapes
         return (
             {name: array[chains, :length] for name, array in self.draws.items()},

@@ -28,7 +28,6 @@ class Tempered(BlockedStep):
     stats_dtypes_shapes: ClassVar[dict[str, Any]] = PathStep.stats_dtypes_shapes | {  # type: ignore[misc]
         "swap_rate": (np.float64, []),
         "n_rungs": (np.int64, []),
-        "n_modes": (np.int64, []),
         "n_jumps": (np.int64, []),
         "n_round_trips": (np.int64, []),
     }
@@ -71,11 +70,10 @@ class Tempered(BlockedStep):
         moved = {name: value.astype(point[name].dtype, order="C") for name, value in values.items()}
         cold = ladder.rungs[0]
         log = *sweep.outcome, ladder.snapshot[LOG_DENSITY], ladder.snapshot[LOG_LIKELIHOOD]
-        stats = self.inner.stats(log, cold.chains[0].angle) | {
+        stats = self.inner.stats(log, cold.chains[0].angle, len(cold.chains)) | {
             "warning": None if self.tune else self._advice(ladder, sweep),
             "swap_rate": sweep.swap_rate,
             "n_rungs": len(ladder.rungs),
-            "n_modes": len(cold.chains),
             "n_jumps": sweep.jumps,
             "n_round_trips": sweep.round_trips,
         }
