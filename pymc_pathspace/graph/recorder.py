@@ -27,14 +27,21 @@ class SnapshotRecorder:
         graphs = [graph.copy() for graph in model.replace_rvs_by_values(variables)]
         inputs: dict[Any, Variable] = {}
         known: dict[Variable, Variable] = {}
+        grids = [laws[0].grid for laws in posterior.laws]
+        self._shapes: dict[tuple[int, str], tuple[int, ...]] = {}
 
-        def table(key: Any) -> Any:
-            return inputs.setdefault(key, pt.matrix(dtype="float64"))
+        def columns_of(key: tuple[int, str], columns: slice, like: Any) -> Any:
+            """Indexing compiles much faster than reshaping."""
+            recursion, grid = posterior.layout.stacks[key[0]].feedback.recursion, grids[key[0]]
+            width = recursion.noises if key[1] == "noise" else recursion.states
+            self._shapes[key] = (*grid.shape, width)
+            table = inputs.setdefault(key, pt.tensor(dtype="float64", shape=self._shapes[key]))
+            return table[..., columns if like.ndim == table.ndim else columns.start]
 
         for value in model.value_vars:
             if value.name in posterior.noises:
                 i, columns = posterior.noises[value.name]
-                entries = table((i, "noise"))[:, columns].reshape(value.type.shape)
+                entries = columns_of((i, "noise"), columns, value)
             else:
                 entries = inputs[value.name] = pt.tensor(dtype="float64", shape=value.type.shape)
             known[value] = value.type.filter_variable(entries.astype(value.type.dtype))
@@ -43,7 +50,7 @@ class SnapshotRecorder:
                 for path, i, columns in posterior.paths:
                     # One law may be solved for other parameters too, as in a counterfactual.
                     if equal_computations([x], [path]):
-                        known[x] = table((i, "path"))[:, columns].reshape(x.type.shape)
+                        known[x] = columns_of((i, "path"), columns, x)
         graphs = graph_replace(graphs, known, strict=False)
         outputs = {variable.name: graph for variable, graph in zip(variables, graphs, strict=True)}
         with model:
@@ -53,8 +60,9 @@ class SnapshotRecorder:
     def sink(self, target: Target, snapshot: Array, draws: Mapping[str, Any]) -> Sink:
         """What writes the variables at a snapshot to successive rows of some arrays."""
         self._arguments: dict[Any, Any] = target.named(target.theta_of(snapshot))
-        for name, parts in (("noise", target.noises_of), ("path", target.paths_of)):
-            self._arguments.update(((i, name), x) for i, x in enumerate(parts(snapshot)))
+        for (i, name), shape in self._shapes.items():
+            parts = target.noises_of if name == "noise" else target.paths_of
+            self._arguments[i, name] = parts(snapshot)[i].reshape(shape)
         self._binding = self.function.bind(self._arguments, {k: x[:1] for k, x in draws.items()})
         strides = np.zeros_like(self._binding.table)
         strides[len(strides) - 2 * len(draws) :: 2] = [x[:1].nbytes for x in draws.values()]

@@ -243,11 +243,11 @@ class Chain:
     def tune(self, total: int) -> Outcome:
         """Make one of `total` tuning draws, and learn from it."""
         progress, outcome = self.progress, self.draw()
-        if self.method.trajectories and self.target.parameters and outcome.acceptance == 0:
+        if self.method.trajectories and self.target.parameters and outcome.accuracy == 0:
             # A trajectory that blows up shows a funnel, whose neck needs shorter steps.
             goal = progress.tuner.goal
             progress.tuner.goal = max(goal, min(goal + 0.02, 0.96))
-        progress.tuner.update(outcome.acceptance - 3 * outcome.divergences)
+        progress.tuner.update(outcome.accuracy - 3 * bool(outcome.divergences))
         progress.thetas.append(self.target.theta_of(self.snapshot).copy())
         progress.series.append(self.snapshot[self._watched])
         progress.outcomes.append(outcome)

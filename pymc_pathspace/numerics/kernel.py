@@ -28,7 +28,7 @@ _SHORT, _SHORT_SHARE = 0.4, 0.2
 #: it met a region that the chain has no means to explore.
 DIVERGENCE = 1000.0
 MAX_STEPS = 256
-LOG_WIDTH = 6
+LOG_WIDTH = 7
 
 
 class Model(NamedTuple):
@@ -69,6 +69,14 @@ class Outcome(NamedTuple):
     evaluations: int
     divergences: int
     nonfinite: int
+    #: The share of trajectories that ran accurately into a region with no density. Shorter steps
+    #: would not save those.
+    blocked: float = 0.0
+
+    @property
+    def accuracy(self) -> float:
+        """The acceptance rate of the others, or NaN if there were none."""
+        return self.acceptance / (1 - self.blocked) if self.blocked < 1 else math.nan
 
 
 class Sink(NamedTuple):
@@ -122,17 +130,22 @@ def _kick(state: State, velocity: Array, kick: float) -> float:
 def integrate(
     frame: Frame, model: Model, state: State, velocity: Array, angle: float, steps: int, kicks: bool
 ) -> tuple[float, int]:
-    """Move the state and the velocity in place. Returns the energy error and the steps taken."""
+    """Move the state and the velocity in place. Returns the energy error and the steps taken.
+
+    Where there is no density, the error is infinite if the trajectory was blocked, and else NaN.
+    """
     kick, error = -math.tan(angle / 2) if kicks else 0.0, 0.0
     before = state.snapshot[ENERGY] + 0.5 * inner(velocity, velocity)
     for step in range(1, steps + 1):
         _kick_and_rotate(state, velocity, kick, angle)
         table = model.full_table if step == steps else model.brief_table
         energy = _evaluate(frame, model, state, table, kicks)
+        if not _is_finite(energy):
+            return (np.inf if step > 1 and abs(error) < 1 else np.nan), step
         error = energy + _kick(state, velocity, kick) - before
         if not error < DIVERGENCE:
-            return (error if _is_finite(energy) else np.nan), step
-    return (error if _is_finite(error) else np.nan), steps
+            return (DIVERGENCE if error == error else np.nan), step
+    return error, steps
 
 
 @part
@@ -180,8 +193,9 @@ def _transition(arrays: _Arrays, move: Move, bits: Bits, outcome: Array) -> None
     probability = math.exp(min(0.0, -error)) if error < DIVERGENCE else 0.0
     outcome[0] += probability
     outcome[1] += taken
-    outcome[2] += short and move.length > 0 and error >= DIVERGENCE
-    outcome[3] += error != error
+    outcome[2] += short and move.length > 0 and error == DIVERGENCE
+    outcome[3] += not _is_finite(error)
+    outcome[4] += error == np.inf
     if uniform(bits) < probability:
         _accept(arrays, move.kicks)
 
@@ -207,7 +221,8 @@ def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink,
         for _ in range(iterations):
             _transition(arrays, move, bits, row)
         row[0] /= iterations
-        row[4], row[5] = state.snapshot[LOG_DENSITY], state.snapshot[LOG_LIKELIHOOD]
+        row[4] /= iterations
+        row[5], row[6] = state.snapshot[LOG_DENSITY], state.snapshot[LOG_LIKELIHOOD]
         if sink.address and not invoke(sink.address, (np.int64(sink.table.ctypes.data),)):
             return done
         for i in range(len(sink.table)):
@@ -268,5 +283,6 @@ class Kernel:
     def advance(self, rng: np.random.Generator, move: Move, iterations: int = 1) -> Outcome:
         """Make some transitions."""
         self.draw(rng, move, iterations, _NO_SINK, self._log)
-        acceptance, *counts, _, _ = self._log[0].tolist()
-        return Outcome(acceptance, *map(int, counts))
+        acceptance, *counts, blocked, _, _ = self._log[0].tolist()
+        evaluations, divergences, nonfinite = map(int, counts)
+        return Outcome(acceptance, evaluations, divergences, nonfinite, blocked)

@@ -53,7 +53,7 @@ class _Trial:
         series, evaluations = [], 0
         for _ in range(count):
             outcome = self.kernel.advance(self.rng, Move(self.tuner.angle, length, kicks=True))
-            self.tuner.update(outcome.acceptance)
+            self.tuner.update(outcome.accuracy)
             series.append(self.kernel.state.snapshot[self._watched])
             evaluations += outcome.evaluations
         self.tuner.settle()

@@ -25,7 +25,9 @@ class AngleTuner:
     history: list[float] = field(default_factory=list)
 
     def update(self, acceptance: float) -> None:
-        """Learn from one acceptance probability."""
+        """Learn from one acceptance probability, unless it is NaN."""
+        if math.isnan(acceptance):
+            return
         gain = 1.0 / (1 + len(self.history) / 4) ** 0.7
         self.angle = min(self.angle * math.exp(gain * (acceptance - self.goal)), self.largest)
         self.history.append(math.log(self.angle))

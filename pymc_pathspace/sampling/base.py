@@ -211,7 +211,7 @@ class PathStep(BlockedStep):
 
     def stats(self, log: Any, angle: Any, modes: Any) -> dict[str, Any]:
         """The statistics of one draw or of many, from the fields of the kernel's log."""
-        acceptance, evaluations, divergences, nonfinite, density, likelihood = log
+        acceptance, evaluations, divergences, nonfinite, _, density, likelihood = log
         return {
             "acceptance_rate": acceptance,
             "step_size": angle,

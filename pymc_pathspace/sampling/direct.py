@@ -68,7 +68,7 @@ class Run:
         step.setup_chain(self._rngs[number], self.tune, self.length)
         chain, paused = step.start(point, self._optima), time.monotonic()
         for i in range(self.tune):
-            log[i, :4], self._notes[number, i, 0] = chain.tune(self.tune), chain.angle
+            log[i, :-2], self._notes[number, i, 0] = chain.tune(self.tune), chain.angle
             step.posterior.function.raise_interrupt()
             self._done[number] = i + 1
             if time.monotonic() > paused + _PATIENCE:

@@ -26,7 +26,7 @@ def test_the_result_shows_the_path_and_not_its_noise():
     assert idata.posterior["x"].dims == ("chain", "draw", "time")
     np.testing.assert_array_equal(idata.posterior["time"], np.linspace(0, 1, 17))
     assert {"acceptance_rate", "step_size", "lp", "n_steps"} <= set(idata.sample_stats)
-    assert idata.posterior.attrs["tuning_steps"] == 150
+    assert idata.posterior.attrs["tuning_steps"] == 50
 
 
 def test_warm_up_and_noise_are_kept_on_request():
