@@ -74,6 +74,8 @@ class LeanTrace(NDArray):
         variables = [model[name] for name in draws]
         super().__init__(None, model, variables, fn=recorder, var_shapes=shapes, var_dtypes=dtypes)
         self.all_draws = draws
+        #: The chains that were cut short. PyMC's copies of the trace share this set.
+        self._interrupted: set[int] = set()
 
     def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
         """Take this chain's part of the arrays. PyMC allocates only the statistics."""
@@ -85,6 +87,8 @@ class LeanTrace(NDArray):
 
     def record(self, point: PointType, sampler_stats: Any = None, *, in_warmup: bool) -> None:
         """Keep the statistics, and after tuning the variables too."""
+        if self._interrupted:  # On one core, PyMC answers Ctrl-C by starting the next chain.
+            raise KeyboardInterrupt
         if not in_warmup:
             for name, value in self.fn(point).items():
                 self.samples[name][self._kept] = value
@@ -93,6 +97,12 @@ class LeanTrace(NDArray):
             for name, value in stats.items():
                 columns[name][self.draw_idx] = value
         self.draw_idx += 1
+
+    def close(self) -> None:
+        """End this chain."""
+        if self.draw_idx < self.draws:
+            self._interrupted.add(self.chain)
+        super().close()
 
     def get_values(self, varname: str, burn: int = 0, thin: int = 1) -> Any:
         """The draws after tuning so far, for a callback."""
