@@ -7,7 +7,7 @@ grid finds the compiled function in the cache.
 
 import ctypes
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from functools import cached_property
 from hashlib import sha256
 from itertools import batched
@@ -112,19 +112,24 @@ class NativeFunction:
         return self._bind_python(locate)
 
     def _bind_python(self, locate: Callable[[int], tuple[list[Any], list[Any]]]) -> Binding:
-        def evaluate(table: int) -> int:
-            try:
-                arguments, results = locate(table)
-                for result, value in zip(results, self.function(*arguments), strict=True):
-                    if result is not None:
-                        result[...] = np.reshape(value, result.shape)
-            except (Exception, KeyboardInterrupt) as error:
-                if not isinstance(self.error, KeyboardInterrupt):
-                    self.error = error
-                return 0
-            return 1
+        # Ctrl-C during compiled code is raised on the way back into Python. A function would not
+        # have entered its try block yet, and ctypes would drop it. A generator resumes inside.
+        def evaluations() -> Generator[int, int]:
+            while True:
+                try:
+                    table = yield 0
+                    while True:
+                        arguments, results = locate(table)
+                        for result, value in zip(results, self.function(*arguments), strict=True):
+                            if result is not None:
+                                result[...] = np.reshape(value, result.shape)
+                        table = yield 1
+                except (Exception, KeyboardInterrupt) as error:
+                    if not isinstance(self.error, KeyboardInterrupt):
+                        self.error = error
 
-        callback = ENTRY(evaluate)
+        next(waiting := evaluations())
+        callback = ENTRY(waiting.send)
         return Binding(ctypes.cast(callback, ctypes.c_void_p).value or 0, [0, 0, 0], callback)
 
     @cached_property
