@@ -129,6 +129,10 @@ MISTAKES = [
     (lambda: ps.Diffusion(decay, 1, None), "start must be finite"),
     (lambda: ps.Diffusion(decay, 1, "0.5x"), "start must be a number"),
     (lambda: ps.Diffusion(decay, 1, np.zeros((2, 2))), "give the grid groups"),
+    (
+        lambda: ps.Diffusion(decay, 1, np.zeros(201)),
+        r"up to 200 .* \(201,\).* give the grid groups",
+    ),
     (lambda: ps.Diffusion(decay, 1, [0, 0], end=[1, 1, 1]), "end has shape"),
     (lambda: ps.Diffusion(decay, 1, 0, end=np.inf), "end must be finite"),
     (lambda: ps.Diffusion(decay, 1, 0, scheme="milstein"), "scheme must be one of"),

@@ -43,6 +43,31 @@ def test_no_draw_enters_a_region_where_the_density_is_nan(step):
     assert_moments(end, law.mean(), law.std())
 
 
+def test_a_path_that_overflows_is_rejected_counted_and_reported():
+    with pm.Model() as model:
+        x = ps.ODE(lambda x, t: x**2, pm.Normal.dist()).prior("x", GRID)
+        pm.Normal("y", x[-1], 1.0, observed=0.0)
+    idata = run(model, ps.PCN(reference="prior", model=model))
+    # The solution is x0 / (1 - t x0), which has no value at t = 1 if x0 >= 1.
+    starts = np.linspace(-7, 0.99, 4000)
+    weights = stats.norm.pdf(starts) * stats.norm.pdf(starts / (1 - starts))
+    assert_moments(idata.posterior["x_start"], *weighted_moments(starts, weights))
+    assert [finding.kind for finding in ps.check(idata)] == ["nonfinite"]
+
+
+def test_tied_counts_all_count_and_the_path_does_not_sink_in_a_gap():
+    times, counts = [1, 0, 0, 1, 0], np.array([14, 5, 9, 11, 7])
+    with pm.Model() as model:
+        x = ps.BrownianMotion(start=pm.Normal.dist(2, 1)).prior("x", GRID)
+        pm.Poisson("y", pt.exp(GRID.at(x, times)), observed=counts)
+    ends = np.array(np.meshgrid(*[np.linspace(0, 4, 201)] * 2))
+    weights = stats.norm.pdf(ends[0], 2) * stats.norm.pdf(ends[1], ends[0])
+    weights *= stats.poisson.pmf(counts[:, None, None], np.exp(ends[times])).prod(axis=0)
+    t = GRID.times[::8]
+    mean, sd = np.transpose([weighted_moments((1 - s) * ends[0] + s * ends[1], weights) for s in t])
+    assert_moments(run(model).posterior["x"][..., ::8], mean, np.sqrt(sd**2 + t * (1 - t)))
+
+
 def test_pcn_takes_a_black_box_with_a_parameter_and_rejects_its_exceptions(caplog):
     def likelihood(x):
         if x > 2:

@@ -31,6 +31,16 @@ def test_every_chain_weighs_the_mirrored_lorenz_modes():
     assert (idata.sample_stats["n_modes"] == 2).all()
 
 
+def test_plain_chains_start_in_both_lorenz_modes_and_say_so(caplog):
+    """The modes have equal mass, so twelve chains all take the same one once in 2048 runs."""
+    model = two_modes.lorenz_model((0, 0, 25))
+    with pytest.warns(ps.PathSamplingWarning, match="sample_tempered"):
+        idata = ps.sample(100, chains=12, cores=1, random_seed=1, progressbar=False, model=model)
+    positive = idata.posterior["x_start"].values[..., :2].sum(axis=-1) > 0
+    assert set(positive.mean(axis=1).round()) == {0, 1}
+    assert "at least 2 modes" in caplog.text
+
+
 def test_jumps_between_stochastic_paths_survive_refinement():
     rates = []
     for n in (64, 1024):
