@@ -51,6 +51,19 @@ def test_every_row_has_a_node_whatever_the_order(rows, substeps, max_step, origi
 
 
 @seeded
+@given(rows, st.integers(1, 50), st.sampled_from([0, -500, 1.7e9]))
+def test_included_times_are_nodes_and_the_times_between_are_refused(rows, n, origin):
+    times = origin + np.array([time for time, _ in rows])
+    plain, grid = (Grid(origin, origin + 1000, n, include=own) for own in ([], times))
+    assert_allclose(grid.at(grid.nodes, times), times, rtol=0, atol=grid.tolerance)
+    assert {*grid.index(times), *grid.index(plain.times)} == set(range(grid.n + 1))
+    assert_allclose(grid.steps, np.diff(grid.nodes), rtol=0, atol=4 * grid.tolerance)
+    narrowest = grid.steps.argmin()
+    with pytest.raises(ValueError, match="not a node"):
+        grid.index(grid.nodes[narrowest] + grid.steps[narrowest] / 2)
+
+
+@seeded
 @given(rows, st.integers(1, 5))
 def test_refinement_nests_exactly(rows, factor):
     times, groups = zip(*rows, strict=True)
