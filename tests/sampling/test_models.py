@@ -37,7 +37,7 @@ def test_no_draw_enters_a_region_where_the_density_is_nan(step):
     model = one_observation(lambda x: pt.switch(x > 0.5, np.nan, 0.0))
     idata = run(model, step(model=model))
     end, law = idata.posterior["x"][..., -1], stats.truncnorm(-np.inf, 0.5)
-    assert end.max() <= 0.5
+    assert (end <= 0.5).all()
     assert idata.sample_stats["n_nonfinite"].sum() > 0
     assert np.isfinite(idata.sample_stats["step_size"]).all()
     assert_moments(end, law.mean(), law.std())
@@ -150,6 +150,13 @@ def test_a_gaussian_prior_that_is_not_one_of_ours(step, reference):
     assert_moments(
         idata.posterior["f"], *gaussian_posterior(5 + 0 * y, covariance, np.eye(8), y, 1)
     )
+
+
+def test_pcn_preserves_such_a_prior_with_its_mean():
+    with pm.Model() as model:
+        pm.MvNormal("f", np.full(8, 5.0), BROWNIAN[1::4, 1::4] + 0.5)
+    idata = run(model, ps.PCN(reference="prior", model=model), draws=50)
+    np.testing.assert_allclose(idata.sample_stats["acceptance_rate"], 1, atol=1e-9)
 
 
 def test_hundreds_of_parameters_beside_a_path():

@@ -138,7 +138,7 @@ def test_a_region_without_a_density_is_never_entered_and_the_step_is_frozen():
     idata = run(
         model_of(ps.StationarySPDE(lambda u: 0.1 * pt.sqrt(0.4 - u)), ps.Grid(0, 1, 8)), 300
     )
-    assert idata.posterior["u"].max() <= 0.4
+    assert (idata.posterior["u"] <= 0.4).all()  # xarray's max would skip NaN
     assert idata.sample_stats["n_nonfinite"].sum() > 0
     steps = idata.sample_stats["step_size"].to_numpy()
     assert (steps > 0).all()
