@@ -28,7 +28,7 @@ DAYS = pd.to_datetime(["2024-03-04", "2024-02-29", "2024-03-01"])
 def test_dates_in_any_form_give_elapsed_units(dates):
     grid = Grid.from_times(dates, unit="1D", max_step="12h")
     assert_array_equal(grid.nodes, np.arange(9) / 2)
-    assert grid.times.equals(pd.date_range("2024-02-29", "2024-03-04", freq="12h"))
+    assert list(grid.times) == list(pd.date_range("2024-02-29", "2024-03-04", freq="12h"))
     assert_array_equal(grid.index(dates), [8, 0, 2])
     assert grid == Grid.from_times(DAYS, unit="24h", max_step=0.5)
 
@@ -37,7 +37,7 @@ def test_daylight_saving_shortens_a_day_and_any_zone_finds_the_node():
     dates = pd.date_range("2024-03-30", periods=3, freq="D", tz="Europe/Berlin")
     grid = Grid.from_times(dates, unit="1h")
     assert_array_equal(grid.steps, [24, 23])
-    assert grid.times.equals(dates)
+    assert list(grid.times) == list(dates) and grid.times.tz == dates.tz
     assert_array_equal(grid.index(dates.tz_convert("Asia/Tokyo")), [0, 1, 2])
     assert grid.index(dates[1]) == 1
 
