@@ -232,8 +232,10 @@ class Posterior:
         """Compile now what every chain will need, so that forked chains inherit it."""
         self.function.compile()
         for feedback, *_ in self.layout.stacks:
-            likely = Form.STRAIGHT if feedback.can_straighten else Form.NOISE
-            for form in [Form.PRIOR, *[Form.FIXED, likely] * self.layout.differentiable]:
+            forms = [Form.PRIOR]
+            if self.layout.differentiable:
+                forms += [Form.FIXED, Form.STRAIGHT if feedback.can_straighten else Form.NOISE]
+            for form in forms:
                 feedback.variant(form).addresses()
 
     def target(self, point: Point) -> Target:

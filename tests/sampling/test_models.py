@@ -89,6 +89,14 @@ def test_pcn_takes_a_black_box_with_a_parameter_and_rejects_its_exceptions(caplo
     assert "out of range" in caplog.text
 
 
+def test_pcn_takes_a_black_box_as_a_drift():
+    drift = black_box(np.negative)
+    with pm.Model() as model:
+        ps.Diffusion(lambda x, t: drift(x), 1, 1, scheme="euler").prior("x", ps.Grid(0, 1, 2))
+    end = run(model, ps.PCN(model=model), draws=300, tune=50).posterior["x"][..., -1]
+    assert_moments(end, 0.25, np.sqrt(0.5 / 4 + 0.5))
+
+
 def test_a_mean_that_another_step_moves_is_never_stale():
     with pm.Model() as model:
         level = pm.Normal("level", 0, 1)
