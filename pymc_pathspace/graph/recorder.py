@@ -36,7 +36,8 @@ class SnapshotRecorder:
             width = recursion.noises if key[1] == "noise" else recursion.states
             self._shapes[key] = (*grid.shape, width)
             table = inputs.setdefault(key, pt.tensor(dtype="float64", shape=self._shapes[key]))
-            return table[..., columns if like.ndim == table.ndim else columns.start]
+            part = table[..., columns if like.ndim >= table.ndim else columns.start]
+            return part.reshape(like.type.shape) if like.ndim > table.ndim else part
 
         for value in model.value_vars:
             if value.name in posterior.noises:

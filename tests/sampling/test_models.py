@@ -37,10 +37,35 @@ def test_no_draw_enters_a_region_where_the_density_is_nan(step):
     model = one_observation(lambda x: pt.switch(x > 0.5, np.nan, 0.0))
     idata = run(model, step(model=model))
     end, law = idata.posterior["x"][..., -1], stats.truncnorm(-np.inf, 0.5)
-    assert end.max() <= 0.5
+    assert (end <= 0.5).all()
     assert idata.sample_stats["n_nonfinite"].sum() > 0
     assert np.isfinite(idata.sample_stats["step_size"]).all()
     assert_moments(end, law.mean(), law.std())
+
+
+def test_a_path_that_overflows_is_rejected_counted_and_reported():
+    with pm.Model() as model:
+        x = ps.ODE(lambda x, t: x**2, pm.Normal.dist()).prior("x", GRID)
+        pm.Normal("y", x[-1], 1.0, observed=0.0)
+    idata = run(model, ps.PCN(reference="prior", model=model))
+    # The solution is x0 / (1 - t x0), which has no value at t = 1 if x0 >= 1.
+    starts = np.linspace(-7, 0.99, 4000)
+    weights = stats.norm.pdf(starts) * stats.norm.pdf(starts / (1 - starts))
+    assert_moments(idata.posterior["x_start"], *weighted_moments(starts, weights))
+    assert [finding.kind for finding in ps.check(idata)] == ["nonfinite"]
+
+
+def test_tied_counts_all_count_and_the_path_does_not_sink_in_a_gap():
+    times, counts = [1, 0, 0, 1, 0], np.array([14, 5, 9, 11, 7])
+    with pm.Model() as model:
+        x = ps.BrownianMotion(start=pm.Normal.dist(2, 1)).prior("x", GRID)
+        pm.Poisson("y", pt.exp(GRID.at(x, times)), observed=counts)
+    ends = np.array(np.meshgrid(*[np.linspace(0, 4, 201)] * 2))
+    weights = stats.norm.pdf(ends[0], 2) * stats.norm.pdf(ends[1], ends[0])
+    weights *= stats.poisson.pmf(counts[:, None, None], np.exp(ends[times])).prod(axis=0)
+    t = GRID.times[::8]
+    mean, sd = np.transpose([weighted_moments((1 - s) * ends[0] + s * ends[1], weights) for s in t])
+    assert_moments(run(model).posterior["x"][..., ::8], mean, np.sqrt(sd**2 + t * (1 - t)))
 
 
 def test_pcn_takes_a_black_box_with_a_parameter_and_rejects_its_exceptions(caplog):
@@ -62,6 +87,14 @@ def test_pcn_takes_a_black_box_with_a_parameter_and_rejects_its_exceptions(caplo
     assert_moments(idata.posterior["total"], law.mean(), law.std())
     assert "keeps the prior" in caplog.text
     assert "out of range" in caplog.text
+
+
+def test_pcn_takes_a_black_box_as_a_drift():
+    drift = black_box(np.negative)
+    with pm.Model() as model:
+        ps.Diffusion(lambda x, t: drift(x), 1, 1, scheme="euler").prior("x", ps.Grid(0, 1, 2))
+    end = run(model, ps.PCN(model=model), draws=300, tune=50).posterior["x"][..., -1]
+    assert_moments(end, 0.25, np.sqrt(0.5 / 4 + 0.5))
 
 
 def test_a_mean_that_another_step_moves_is_never_stale():
@@ -125,6 +158,13 @@ def test_a_gaussian_prior_that_is_not_one_of_ours(step, reference):
     assert_moments(
         idata.posterior["f"], *gaussian_posterior(5 + 0 * y, covariance, np.eye(8), y, 1)
     )
+
+
+def test_pcn_preserves_such_a_prior_with_its_mean():
+    with pm.Model() as model:
+        pm.MvNormal("f", np.full(8, 5.0), BROWNIAN[1::4, 1::4] + 0.5)
+    idata = run(model, ps.PCN(reference="prior", model=model), draws=50)
+    np.testing.assert_allclose(idata.sample_stats["acceptance_rate"], 1, atol=1e-9)
 
 
 def test_hundreds_of_parameters_beside_a_path():

@@ -210,7 +210,7 @@ class Ladder:
             self._returning[-1] = True
             trips, self._returning[0] = trips + self._returning[0], False
             outcomes += [cold.move() for _ in range(self.cold_moves)]
-        acceptance, _, divergences, nonfinite = np.sum(outcomes, axis=0)
+        acceptance, _, divergences, nonfinite, _ = np.sum(outcomes, axis=0)
         evaluations = sum(rung.evaluations for rung in self.rungs) - evaluations
         outcome = Outcome(acceptance / len(outcomes), evaluations, int(divergences), int(nonfinite))
         return Sweep(outcome, float(np.mean(swaps or np.nan)), cold.jumps - jumps, trips)
