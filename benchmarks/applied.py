@@ -15,8 +15,8 @@ from benchmarks.case import OURS, Case
 from benchmarks.comparison import Options, progress
 from benchmarks.datasets import Array
 from benchmarks.measure import MAX_ERROR, disagreement, monitored
-from benchmarks.nuts import run_nutpie
 from benchmarks.runners import run_pathspace
+from benchmarks.samplers import nutpie_nuts
 
 BASES = (32, 48, 64, 96, 128, 192, 256, 384, 512)
 BASIS_BIAS = 0.1
@@ -56,13 +56,13 @@ def matern_at_equal_accuracy(options: Options, n: int = 1999) -> Case:
     A run too short to judge ends the search, so that the cap can only favour the peer.
     """
     case = matern_counts(options.rng(), n)
-    if not options.peers:
+    if not options.lineup.samplers:
         return case
     exact = monitored(case, next(run_pathspace(case, [0], draws=2000)).draws)
     for basis in BASES:
         case = matern_counts(options.rng(), n, basis)
         _, run = next(
-            run_nutpie(replace(case, low_rank=()), next(iter(case.peers)), [0], options.cap)
+            nutpie_nuts.run(replace(case, low_rank=()), next(iter(case.peers)), [0], options.cap)
         )
         gap = disagreement(monitored(case, run.draws), exact, BASIS_BIAS) if run.draws else np.nan
         progress(f"{case.name}, {basis} basis functions: {gap:.1f} standard errors too far")

@@ -34,9 +34,16 @@ class Case:
     paths : tuple of str
         Variables whose first axis is time, monitored at `nodes`.
     low_rank : tuple of str
-        The forms small enough for nutpie's low-rank adaptation, which run with it too.
+        The forms small enough for a low-rank or dense metric, which run with one too.
+    slow : tuple of str
+        The forms that run only on request.
+    whitened : tuple of str
+        The forms whose variables have the prior N(0, I), and whose path is linear in them.
+    marginals : dict of callable
+        Builders of the law with the path integrated out. Given the parameters, the path's
+        nodes have the moments "x_mean" and "x_variance".
     jitter : bool
-        Whether nutpie may scatter its start. False keeps it in the mode that the peer is told.
+        Whether a peer may scatter its start. False keeps it in the mode that it is told.
     error : callable, optional
         The largest distance of the draws' moments from exact ones, in standard errors.
     pinned_every : int, optional
@@ -50,6 +57,9 @@ class Case:
     parameters: tuple[str, ...] = ()
     paths: tuple[str, ...] = ("x",)
     low_rank: tuple[str, ...] = ()
+    slow: tuple[str, ...] = ()
+    whitened: tuple[str, ...] = ()
+    marginals: Mapping[str, Builder] = field(default_factory=dict)
     jitter: bool = True
     error: Callable[[Draws], float] | None = None
     pinned_every: int | None = None

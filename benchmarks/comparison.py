@@ -9,9 +9,10 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.case import OURS, Case
+from benchmarks.lineup import Lineup
 from benchmarks.measure import Run, disagreement, monitored
-from benchmarks.nuts import run_nutpie
 from benchmarks.runners import run_pathspace
+from benchmarks.samplers import SAMPLERS
 
 type Rows = Iterator[dict[str, Any]]
 
@@ -24,8 +25,9 @@ class Options(NamedTuple):
     data_seed: int
     n: tuple[int, ...] = ()
     data: Path | None = None
-    peers: bool = True
-    all_forms: bool = False
+    lineup: Lineup = Lineup()
+    draws: int | None = None
+    csv: Path | None = None
 
     def rng(self) -> np.random.Generator:
         """Return a new generator of data, so that a case does not depend on those before it."""
@@ -34,7 +36,12 @@ class Options(NamedTuple):
 
 def compare(cases: Iterable[Case], options: Options) -> str:
     """Return the table of our rate against the peers' on each case."""
-    records = [record for case in cases for record in _records(case, options)]
+    records = []
+    for case in cases:
+        records.extend(_records(case, options))
+        # Written after each case, so that an interrupted run keeps what it has.
+        if options.csv:
+            report.tabulate(records).to_csv(options.csv)
     return f"{report.render(report.tabulate(records))}\n\n{report.LEGEND}"
 
 
@@ -47,13 +54,17 @@ def _records(case: Case, options: Options) -> Rows:
     for run in run_pathspace(case, options.seeds):
         ours = monitored(case, run.draws)
         yield _announced(case, OURS, run, np.nan)
-    for form in case.peers if options.peers else ():
-        for sampler, run in run_nutpie(case, form, options.seeds, options.cap):
+    entries = options.lineup.entries(case)
+    if options.lineup.samplers and not entries:
+        progress(f"{case.name}: none of the chosen peers takes any of the chosen forms")
+    for name, form in entries:
+        for sampler, run in SAMPLERS[name].run(case, form, options.seeds, options.cap):
             gap = disagreement(monitored(case, run.draws), ours) if run.draws else np.nan
             yield _announced(case, sampler, run, gap)
 
 
 def _announced(case: Case, sampler: str, run: Run, gap: float) -> dict[str, Any]:
     record = report.record(case, sampler, run, gap)
-    progress(f"{case.name}, n = {case.n}, {sampler}: {record['rate']:,.1f} ESS/s")
+    figures = f"{record['rate']:,.1f} ESS/s in {run.seconds:,.1f} s"
+    progress(f"{case.name}, n = {case.n}, {sampler}: {figures}")
     return record

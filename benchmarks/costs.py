@@ -92,7 +92,7 @@ def limit(options: Options) -> Rows:
 def gradient(options: Options) -> Rows:
     """Microseconds for the gradient that plain `pm.sample` calls, against the cheapest form."""
     for name, problem in PROBLEMS.items():
-        case = PEERS[name].join(problem.case(), all_forms=True)
+        case = PEERS[name].join(problem.case())
         builders = {OURS: case.model, **case.peers}
         costs = {form: 1e6 * _gradient_seconds(build()) for form, build in builders.items()}
         progress(f"{name}: " + ", ".join(f"{form} {cost:,.1f} us" for form, cost in costs.items()))

@@ -19,12 +19,13 @@ from pymc.stats.convergence import run_convergence_checks
 import pymc_pathspace as ps
 from benchmarks import jobs
 from benchmarks.case import OURS
+from benchmarks.clock import timed
 from benchmarks.comparison import Options, Rows
 from benchmarks.measure import DRAWS, score
-from benchmarks.nuts import run_nutpie
 from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.runners import run_pathspace, sample
+from benchmarks.samplers import nutpie_nuts
 
 SLICE = 2000
 TARGET_ESS = 1000
@@ -46,8 +47,8 @@ def summary(options: Options) -> Rows:
         # The fixed start is left out, because it has no R-hat.
         part = idata.posterior.dataset.isel(time=slice(1, SLICE + 1)).copy(deep=True)
         sliced = xr.DataTree.from_dict({"posterior": part, "sample_stats": idata.sample_stats})
-        ours = _cpu_seconds(ps.summary, idata)
-        theirs = _cpu_seconds(run_convergence_checks, sliced, model) * n / part.sizes["time"]
+        ours = timed(ps.summary, idata)[1]
+        theirs = timed(run_convergence_checks, sliced, model)[1] * n / part.sizes["time"]
         yield {"n": n, "ps.summary": ours, "PyMC, scaled": theirs, "share": ours / theirs}
 
 
@@ -62,9 +63,9 @@ def memory(options: Options) -> Rows:
 
 def scaling(options: Options) -> Rows:
     """Time and memory beyond the imports on unknown_noise, and their growth from the row before."""
-    before = None
+    before, draws = None, options.draws or DRAWS
     for n in options.n or (1000, 10_000, 100_000, 1_000_000):
-        row = {"n": n} | isolated(jobs.thinned_result, name="unknown_noise", n=n, seed=1)
+        row = {"n": n} | isolated(jobs.thinned_result, name="unknown_noise", n=n, draws=draws)
         now = row["ms/ESS"], row["peak MB"] - row["imports MB"]
         if before:
             row |= {"time growth": now[0] / before[0], "memory growth": now[1] / before[1]}
@@ -75,8 +76,8 @@ def scaling(options: Options) -> Rows:
 def startup(options: Options) -> Rows:
     """CPU seconds from a new process to a worst ESS of about 1,000, with empty and full caches.
 
-    A pilot run chooses each side's draws, and the peer's form. Where the cap stopped the peer,
-    its time and the ratio are lower bounds.
+    A pilot run chooses each side's draws, and nutpie's form among those chosen. Where the cap
+    stopped the peer, its time and the ratio are lower bounds.
     """
     for name in ("observed_well", "unknown_noise"):
         case = PEERS[name].join(PROBLEMS[name].case())
@@ -84,9 +85,10 @@ def startup(options: Options) -> Rows:
         times = _cold_and_warm(jobs.first_result, name=name, draws=_draws_needed(ours.ess))
         for cache, row in times.items():
             yield {"problem": name, "sampler": OURS, "caches": cache, **row}
-        if not options.peers:
+        forms = [form for sampler, form in options.lineup.entries(case) if sampler == "nutpie"]
+        if not forms:
             continue
-        pilots = {form: next(run_nutpie(case, form, [0], options.cap))[1] for form in case.peers}
+        pilots = {form: next(nutpie_nuts.run(case, form, [0], options.cap))[1] for form in forms}
         scores = {form: score(case, run) for form, run in pilots.items() if run.draws}
         if not scores:
             raise RuntimeError(f"nutpie made too few draws of {name} to plan a run. Raise --cap.")
@@ -130,9 +132,3 @@ def _cold_and_warm(job: Callable[..., dict[str, Any]], **arguments: Any) -> dict
 
 def _draws_needed(ess: float, draws: int = DRAWS) -> int:
     return math.ceil(draws * TARGET_ESS / ess)
-
-
-def _cpu_seconds(function: Callable[..., object], *arguments: Any) -> float:
-    begun = time.process_time()
-    function(*arguments)
-    return time.process_time() - begun

@@ -4,6 +4,9 @@ centred
     The states are the variables. They start on the line through the data.
 brownian
     The variables are the increments of a Brownian motion or bridge, reweighted to Euler's law.
+bridges
+    The states at some nodes are variables, and Brownian bridges that scale with the noise join
+    them (Roberts and Stramer 2001). The path is reweighted to Euler's law.
 noise
     The variables are the driving noise, and a scan integrates the path.
 scan, pm.ode
@@ -62,16 +65,45 @@ def _entries(scalars: Sequence[TensorVariable]) -> np.ndarray:
 
 
 def diffusion(
-    form: str, drift: Field, sigma: Any, start: Any, h: float, guess: Array
+    form: str, drift: Field, sigma: Any, start: Any, h: float, guess: Array, gap: int
 ) -> TensorVariable:
-    """Return the Euler path of dX = drift(X) dt + sigma dW; `guess` has a row for each cell."""
-    scale = sigma * np.sqrt(h)
-    if form == "brownian":
-        x = prepend(start, start + scale * pt.cumsum(pm.Normal("z", shape=guess.shape), axis=0))
-        pm.Potential("weight", log_euler_weight(x, drift, sigma, h))
+    """Return the Euler path of dX = drift(X) dt + sigma dW.
+
+    `guess` has a row for each cell, and a bridge spans `gap` cells.
+    """
+    if form in ("brownian", "bridges"):
+        x = brownian_motion(form, sigma, start, h, guess, gap)
+        pm.Potential("drift", log_euler_weight(x, drift, sigma, h))
         return x
     build = {"centred": centred, "noise": driven}[form]
-    return build(lambda x: (x + h * drift(x), scale), start, guess)
+    return build(lambda x: (x + h * drift(x), sigma * np.sqrt(h)), start, guess)
+
+
+def brownian_motion(
+    form: str, sigma: Any, start: Any, h: float, guess: Array, gap: int
+) -> TensorVariable:
+    """Return a path of dX = sigma dW in the form "brownian", "bridges" or "centred"."""
+    if form == "brownian":
+        steps = pm.Normal("z", shape=guess.shape)
+        return prepend(start, start + sigma * np.sqrt(h) * pt.cumsum(steps, axis=0))
+    gap = {"bridges": gap, "centred": 1}[form]
+    rough = guess[gap - 1 :: gap]
+    knots = centred(lambda x: (x, sigma * np.sqrt(h * gap)), start, rough)
+    return knots if gap == 1 else joined(knots, sigma * bridges((*rough.shape, gap - 1), h))
+
+
+def joined(knots: TensorVariable, inner: TensorVariable) -> TensorVariable:
+    """Return the broken line through `knots`, plus `inner`, whose last axis runs along a gap."""
+    count, *state, between = inner.type.shape
+    left, right = knots[:-1, ..., None], knots[1:, ..., None]
+    chords = left + (right - left) * (np.arange(1, between + 1) / (between + 1))
+    pieces = pt.moveaxis(pt.concatenate([chords + inner, right], axis=-1), -1, 1)
+    return prepend(knots[0], pieces.reshape((count * (between + 1), *state)))
+
+
+def largest_gap(n: int, most: int = 16) -> int:
+    """Return the length of the bridges where every node has weak data. It divides n."""
+    return max(gap for gap in range(1, most + 1) if n % gap == 0)
 
 
 def centred(step: Field, start: Any, guess: Array) -> TensorVariable:

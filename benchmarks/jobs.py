@@ -41,14 +41,14 @@ def whole_result(name: str, n: int, draws: int) -> dict[str, Any]:
     return {"imports MB": imports, "result MB": idata.nbytes / 1e6}
 
 
-def thinned_result(name: str, n: int, seed: int) -> dict[str, Any]:
+def thinned_result(name: str, n: int, draws: int) -> dict[str, Any]:
     """Keep only the monitored nodes of a problem."""
     from benchmarks.measure import score
     from benchmarks.problems import PROBLEMS
     from benchmarks.runners import run_pathspace
 
     imports, case = _resident_megabytes(), PROBLEMS[name].case(n).thinned()
-    result = score(case, next(run_pathspace(case, [seed])))
+    result = score(case, next(run_pathspace(case, [1], draws)))
     return {"imports MB": imports, "ms/ESS": 1e3 / result.rate, "R-hat": result.r_hat}
 
 
@@ -73,12 +73,12 @@ def first_peer_result(
 
     from benchmarks.case import Case
     from benchmarks.measure import score
-    from benchmarks.nuts import run_nutpie
     from benchmarks.peers import PEERS
+    from benchmarks.samplers import nutpie_nuts
 
     build = partial(PEERS[name].build, n, form)
     case = Case(name, n, build, {form: build}, tuple(parameters))
-    _, run = next(run_nutpie(case, form, [seed], cap, draws))
+    _, run = next(nutpie_nuts.run(case, form, [seed], cap, draws))
     return {"CPU s": _cpu_seconds(), "ESS": score(case, run).ess, "capped": run.capped}
 
 

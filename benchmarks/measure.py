@@ -5,6 +5,7 @@ times. The time is the CPU time of tuning and drawing. A run has converged if ev
 under 1.02 and its moments match the exact ones, where there are any.
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 import arviz as az
@@ -87,11 +88,19 @@ def moments(sample: xr.DataArray) -> tuple[Array, Array]:
 
 def moment_error(problem: "Problem", draws: Draws) -> float:
     """Return the largest error of a mean or sd, beyond the scheme's bias, in standard errors."""
+    answers = problem.exact_at(draws["x"].shape[2] - 1)
+    return largest_error(answers, draws, problem.horizon, problem.bias)
+
+
+def largest_error(
+    answers: Iterable["Exact"], draws: Draws, horizon: float | None = None, bias: float = 0.0
+) -> float:
+    """Return `moment_error` for any exact moments; by default the cells have the width 1."""
     errors = [0.0]
-    for exact in problem.exact_at(draws["x"].shape[2] - 1):
-        values, mcse = moments(_columns(_select(problem, exact, draws)))
+    for exact in answers:
+        values, mcse = moments(_columns(_select(exact, draws, horizon)))
         mean, sd = exact.mean.ravel(), exact.sd.ravel()
-        errors.extend(((abs(values - [mean, sd]) - problem.bias * sd) / mcse).ravel())
+        errors.extend(((abs(values - [mean, sd]) - bias * sd) / mcse).ravel())
     return float(np.max(errors))
 
 
@@ -103,12 +112,12 @@ def disagreement(sample: xr.DataArray, reference: xr.DataArray, allowance: float
     )
 
 
-def _select(problem: "Problem", exact: "Exact", draws: Draws) -> Array:
+def _select(exact: "Exact", draws: Draws, horizon: float | None) -> Array:
     values = draws[exact.variable]
     if exact.times is None:
         return values
     n = values.shape[2] - 1
-    return values[:, :, np.rint(exact.times * n / (problem.horizon or n)).astype(int)]
+    return values[:, :, np.rint(exact.times * n / (horizon or n)).astype(int)]
 
 
 def _columns(values: Array) -> xr.DataArray:

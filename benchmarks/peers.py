@@ -1,8 +1,12 @@
 """The benchmark problems in plain PyMC, in each form that an expert would try.
 
 Every builder takes the number of cells and a form, and names the whole path "x". The forms are
-those of `benchmarks.forms`, and "girsanov": Brownian motion with Girsanov's weight, which has
-the limit of Euler's and is smoother.
+those of `benchmarks.forms`, and two more:
+
+girsanov
+    Brownian motion with Girsanov's weight, which has the limit of Euler's and is smoother.
+conditioned
+    Brownian motion given the data, whitened and reweighted. It needs known parameters.
 """
 
 from collections.abc import Callable
@@ -22,9 +26,12 @@ from benchmarks.datasets import LORENZ_NOISE, LORENZ_START, SCALAR_NOISE, Array,
 from benchmarks.forms import (
     ODE_FORMS,
     bridges,
+    brownian_motion,
     centred,
     diffusion,
     driven,
+    joined,
+    largest_gap,
     log_euler_weight,
     log_transitions,
     ode,
@@ -45,11 +52,16 @@ def crossing(n: int, form: str) -> pm.Model:
 def observed_well(n: int, form: str) -> pm.Model:
     """Build the observed double well with known parameters."""
     data, h = datasets.observations("observed_well"), 10 / n
+
+    def drift(x: TensorVariable) -> TensorVariable:
+        return 10 * x * (1 - x**2) / (1 + x**2)
+
     with pm.Model() as model:
-        x = diffusion(
-            form, lambda x: 10 * x * (1 - x**2) / (1 + x**2), 1.0, 0.0, h, _guess(data, n)
-        )
-        _observe(x, data, h, SCALAR_NOISE)
+        if form == "conditioned":
+            x = pm.Deterministic("x", _conditioned(data, n, h))
+            pm.Potential("drift", log_euler_weight(x, drift, 1.0, h))
+        else:
+            _observe(diffusion(form, drift, 1.0, 0.0, h, *_guide(data, n)), data, h, SCALAR_NOISE)
     return model
 
 
@@ -58,7 +70,7 @@ def unknown_noise(n: int, form: str) -> pm.Model:
     data, h = datasets.observations("unknown_noise"), 20 / n
     with pm.Model() as model:
         a, s = pm.LogNormal("a", 0.5, 0.5), pm.LogNormal("s", 0, 0.5)
-        x = diffusion(form, lambda x: a * x * (1 - x**2), s, 1.0, h, _guess(data, n))
+        x = diffusion(form, lambda x: a * x * (1 - x**2), s, 1.0, h, *_guide(data, n))
         _observe(x, data, h, SCALAR_NOISE)
     return model
 
@@ -78,6 +90,11 @@ def state_noise(n: int, form: str) -> pm.Model:
             x = prepend(1.0, pt.sinh(np.arcsinh(1.0) + s * np.sqrt(h) * pt.cumsum(z)))
             jacobian = n * pt.log(s) + pt.log1p(x[1:] ** 2).sum() / 2
             pm.Potential("weight", log_transitions(x, step) + jacobian)
+        elif form == "bridges":
+            guess, gap = _guide(data, n)
+            u = brownian_motion(form, s, np.arcsinh(1.0), h, np.arcsinh(guess), gap)
+            x, brownian = pt.sinh(u), log_transitions(u, lambda u: (u, s * np.sqrt(h)))
+            pm.Potential("drift", log_transitions(x, step) + pt.log1p(x**2).sum() / 2 - brownian)
         else:
             x = {"centred": centred, "noise": driven}[form](step, 1.0, _guess(data, n))
         _observe(x, data, h, SCALAR_NOISE)
@@ -88,7 +105,8 @@ def volatility(n: int, form: str) -> pm.Model:
     """Build the stochastic volatility model."""
     with pm.Model() as model:
         a, s = pm.LogNormal("a", -4, 1), pm.LogNormal("s", -2, 1)
-        x = pm.Deterministic("x", diffusion(form, lambda x: -a * x, s, 0.0, 1.0, np.zeros(n)))
+        path = diffusion(form, lambda x: -a * x, s, 0.0, 1.0, np.zeros(n), largest_gap(n))
+        x = pm.Deterministic("x", path)
         pm.Normal("y", 0, pt.exp(x[1:] / 2), observed=datasets.returns(n).y)
     return model
 
@@ -119,7 +137,7 @@ def lorenz_white(n: int, form: str) -> pm.Model:
     data, h = datasets.observations("lorenz_white"), 4 / n
     with pm.Model() as model:
         start = pm.Normal("start", LORENZ_START, 1.0)
-        _observe(diffusion(form, _lorenz, 2.0, start, h, _guess(data, n)), data, h, LORENZ_NOISE)
+        _observe(diffusion(form, _lorenz, 2.0, start, h, *_guide(data, n)), data, h, LORENZ_NOISE)
     return model
 
 
@@ -169,9 +187,7 @@ def _well_bridge(n: int, form: str, horizon: float, start: float, end: float) ->
 
 
 def _observe(x: TensorVariable, data: Observations, h: float, noise: float) -> None:
-    rows = np.rint(data.t / h).astype(int)
-    if not np.allclose(rows * h, data.t):
-        raise ValueError(f"n must be a multiple of the {data.t.size} observations.")
+    rows = _gap(data, round(data.t[-1] / h)) * np.arange(1, data.t.size + 1)
     pm.Normal("y", pm.Deterministic("x", x)[rows], noise, observed=data.y)
 
 
@@ -179,6 +195,26 @@ def _guess(data: Observations, n: int) -> Array:
     """Interpolate the data at every node but the first."""
     times = np.linspace(0, data.t[-1], n + 1)[1:]
     return np.apply_along_axis(lambda y: np.interp(times, data.t, y), 0, data.y)
+
+
+def _guide(data: Observations, n: int) -> tuple[Array, int]:
+    """Return the guess, and the cells between two observations."""
+    return _guess(data, n), _gap(data, n)
+
+
+def _gap(data: Observations, n: int) -> int:
+    if n % data.t.size:
+        raise ValueError(f"n must be a multiple of the {data.t.size} observations.")
+    return n // data.t.size
+
+
+def _conditioned(data: Observations, n: int, h: float) -> TensorVariable:
+    """Return standard Brownian motion from 0, given the data, as a linear map of white noise."""
+    precision = np.linalg.inv(np.minimum.outer(data.t, data.t))
+    covariance = np.linalg.inv(precision + np.eye(data.t.size) / SCALAR_NOISE**2)
+    scatter = pt.dot(np.linalg.cholesky(covariance), pm.Normal("w", shape=data.t.size))
+    knots = prepend(0.0, covariance @ data.y / SCALAR_NOISE**2 + scatter)
+    return joined(knots, bridges((data.t.size, _gap(data, n) - 1), h))
 
 
 def _well(x: TensorVariable) -> TensorVariable:
@@ -200,26 +236,33 @@ class Peer(NamedTuple):
     contenders: tuple[str, ...]
     others: tuple[str, ...] = ()
     low_rank: tuple[str, ...] = ()
+    whitened: tuple[str, ...] = ()
     jitter: bool = True
 
-    def join(self, case: Case, all_forms: bool = False) -> Case:
+    def join(self, case: Case) -> Case:
         """Add this peer's forms to a case."""
-        forms = self.contenders + (self.others if all_forms else ())
-        peers = {form: partial(self.build, case.n, form) for form in forms}
-        return replace(case, peers=peers, low_rank=self.low_rank, jitter=self.jitter)
+        peers = {form: partial(self.build, case.n, form) for form in self.contenders + self.others}
+        kinds = {"slow": self.others, "low_rank": self.low_rank, "whitened": self.whitened}
+        return replace(case, peers=peers, jitter=self.jitter, **kinds)
 
 
+BRIDGE_FORMS = ("brownian", "girsanov")
 PEERS = {
     peer.build.__name__: peer
     for peer in [
-        Peer(bridge, ("brownian", "girsanov"), ("centred",)),
-        Peer(crossing, ("brownian", "girsanov"), ("centred",)),
-        Peer(observed_well, ("centred",), ("brownian", "noise")),
-        Peer(unknown_noise, ("brownian", "centred"), ("noise",)),
-        Peer(state_noise, ("brownian", "centred"), ("noise",)),
-        Peer(volatility, ("brownian",), ("noise", "centred")),
+        Peer(bridge, BRIDGE_FORMS, ("centred",), whitened=BRIDGE_FORMS),
+        Peer(crossing, BRIDGE_FORMS, ("centred",), whitened=BRIDGE_FORMS),
+        Peer(
+            observed_well,
+            ("conditioned", "bridges", "centred"),
+            ("brownian", "noise"),
+            whitened=("conditioned", "brownian"),
+        ),
+        Peer(unknown_noise, ("bridges", "brownian", "centred"), ("noise",)),
+        Peer(state_noise, ("bridges", "brownian", "centred"), ("noise",)),
+        Peer(volatility, ("bridges", "brownian"), ("noise", "centred")),
         Peer(lorenz_initial, ODE_FORMS, low_rank=ODE_FORMS, jitter=False),
-        Peer(lorenz_white, ("centred",), ("brownian", "noise")),
+        Peer(lorenz_white, ("bridges", "centred"), ("brownian", "noise")),
         Peer(lorenz_forced, ("centred",), ("noise",)),
     ]
 }

@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from benchmarks import applied, costs, footprint, odes
+from benchmarks import applied, costs, footprint, linear, odes
 from benchmarks.case import Case
 from benchmarks.comparison import Options, Rows, compare, progress
 from benchmarks.peers import PEERS
@@ -16,12 +16,12 @@ from benchmarks.untuned import UNTUNED
 
 def _problem(name: str, options: Options) -> Iterator[Case]:
     for n in options.n or [None]:
-        yield PEERS[name].join(PROBLEMS[name].case(n), options.all_forms)
+        yield PEERS[name].join(PROBLEMS[name].case(n))
 
 
-def _untuned(name: str, options: Options) -> Iterator[Case]:
+def _simulated(make: Callable[..., Case], options: Options) -> Iterator[Case]:
     for size in [{"n": n} for n in options.n] or [{}]:
-        yield UNTUNED[name](options.rng(), **size)
+        yield make(options.rng(), **size)
 
 
 CASES: dict[str, Callable[[Options], Iterator[Case] | list[Case]]] = {
@@ -29,12 +29,13 @@ CASES: dict[str, Callable[[Options], Iterator[Case] | list[Case]]] = {
     "lotka_volterra": lambda options: [odes.lotka_volterra(options.rng(), options.data)],
     "matern_counts": lambda options: [applied.matern_at_equal_accuracy(options)],
     "tbill": lambda options: [applied.tbill()],
-    **{name: partial(_untuned, name) for name in UNTUNED},
+    "local_level": partial(_simulated, linear.local_level),
+    **{name: partial(_simulated, make) for name, make in UNTUNED.items()},
 }
 GROUPS = {
     "problems": list(PROBLEMS),
     "odes": ["lorenz_initial", "lotka_volterra"],
-    "applied": ["matern_counts", "tbill"],
+    "applied": ["matern_counts", "tbill", "local_level"],
     "untuned": list(UNTUNED),
 }
 STUDIES: dict[str, Callable[[Options], Rows]] = {

@@ -20,7 +20,7 @@ from benchmarks import forms
 from benchmarks.case import OURS, Case
 from benchmarks.datasets import Array
 
-FORMS = ("centred", "brownian", "noise")
+FORMS = ("bridges", "centred", "brownian", "noise")
 DEPTH, NOISE, START = 1.5, 0.8, 1.0
 
 
@@ -49,17 +49,20 @@ class Sketch(NamedTuple):
             x[k + 1] = rng.normal(x[k] + self.h * drift, NOISE * np.sqrt(self.h))
         return x
 
-    def guess(self, rows: Array, values: Array) -> Array:
-        """Interpolate rough values of the path at every node but the first."""
-        return np.apply_along_axis(partial(np.interp, np.arange(1, self.n + 1), rows), 0, values)
+    def guide(self, rows: Array, values: Array, every: int = 1) -> tuple[Array, int]:
+        """Return rough values at every node but the first, and the cells in `every` gaps."""
+        guess = np.apply_along_axis(partial(np.interp, np.arange(1, self.n + 1), rows), 0, values)
+        return guess, every * self.n // rows.size
 
-    def path(self, form: str, guess: Array, name: str = "x", push: Any = None) -> TensorVariable:
+    def path(
+        self, form: str, guide: tuple[Array, int], name: str = "x", push: Any = None
+    ) -> TensorVariable:
         """Add a path and its parameters to the model; `push` is a path added to the drift."""
         a, s = pm.LogNormal(f"{name}_a", 0.5, 0.5), pm.LogNormal(f"{name}_s", 0, 0.5)
         if form != OURS:
             with pm.Model(f"{name}_{form}"):
                 drift = partial(_well, a) if push is None else lambda x: _well(a, x) + push[:-1]
-                x = forms.diffusion(form, drift, s, START, self.h, guess)
+                x = forms.diffusion(form, drift, s, START, self.h, *guide)
             return pm.Deterministic(name, x)
         grid = self.grid
 
@@ -79,7 +82,9 @@ class Sketch(NamedTuple):
             return model
 
         peers = {form: partial(build, form) for form in tried}
-        return Case(name, self.n, partial(build, OURS), peers, parameters or ("x_a", "x_s"))
+        slow = tuple(form for form in tried if form.startswith("noise"))
+        ours = partial(build, OURS)
+        return Case(name, self.n, ours, peers, parameters or ("x_a", "x_s"), slow=slow)
 
 
 def counts(rng: Generator, n: int = 2000) -> Case:
@@ -87,9 +92,9 @@ def counts(rng: Generator, n: int = 2000) -> Case:
     well = Sketch(n, 20 / n)
     rows = well.rows(200)
     y = rng.poisson(np.exp(1 + well.simulate(rng)[rows]))
-    guess = well.guess(rows, np.log(y + 0.5) - 1)
+    guide = well.guide(rows, np.log(y + 0.5) - 1, every=4)
     return well.case(
-        "counts", lambda form: pm.Poisson("y", pt.exp(1 + well.path(form, guess)[rows]), observed=y)
+        "counts", lambda form: pm.Poisson("y", pt.exp(1 + well.path(form, guide)[rows]), observed=y)
     )
 
 
@@ -100,7 +105,7 @@ def heavy_tails(rng: Generator, n: int = 2000) -> Case:
     y = well.simulate(rng)[rows] + 0.1 * rng.standard_t(3, rows.size)
 
     def declare(form: str) -> None:
-        x = well.path(form, well.guess(rows, y))
+        x = well.path(form, well.guide(rows, y))
         pm.StudentT("y", nu=3, mu=x[rows], sigma=0.1, observed=y)
 
     return well.case("heavy_tails", declare)
@@ -138,7 +143,7 @@ def integrals(rng: Generator, n: int = 2000) -> Case:
     y = rng.normal(means(well.simulate(rng)), 0.1)
 
     def declare(form: str) -> None:
-        x, grid = well.path(form, well.guess(ends - cells / 2, y)), well.grid
+        x, grid = well.path(form, well.guide(ends - cells / 2, y)), well.grid
         if form == OURS:
             between = grid.times[ends - cells], grid.times[ends]
             seen = grid.integral(lambda x: x, x, between=between) / (cells * well.h)
@@ -157,12 +162,12 @@ def coupled(rng: Generator, n: int = 2000) -> Case:
 
     def declare(form: str) -> None:
         first, _, second = form.partition(" then ")
-        v = well.path(first, well.guess(seldom, w), "v")
-        x = well.path(second or first, well.guess(often, y), push=v)
+        v = well.path(first, well.guide(seldom, w), "v")
+        x = well.path(second or first, well.guide(often, y), push=v)
         pm.Normal("w", v[seldom], 0.3, observed=w)
         pm.Normal("y", x[often], 0.1, observed=y)
 
-    tried = ("centred", "brownian", "noise then brownian", "noise then centred")
+    tried = ("bridges", "centred", "brownian", "noise then brownian", "noise then centred")
     case = well.case("coupled", declare, "x_a", "x_s", "v_a", "v_s", tried=tried)
     return replace(case, paths=("x", "v"))
 
@@ -184,7 +189,7 @@ def groups(rng: Generator, n: int = 100) -> Case:
             x = process.prior("panel", panel).T
         else:
             start = np.full(size, START)
-            x = forms.diffusion(form, partial(_well, a), s, start, well.h, well.guess(rows, y))
+            x = forms.diffusion(form, partial(_well, a), s, start, well.h, *well.guide(rows, y))
         pm.Normal("y", pm.Deterministic("x", x)[rows], 0.2, observed=y)
 
     return well.case("groups", declare, "centre", "spread", "offsets", "s")
@@ -195,11 +200,11 @@ def many_parameters(rng: Generator, n: int = 2000) -> Case:
     well = Sketch(n, 20 / n)
     rows, covariates = well.rows(200), rng.standard_normal((200, 28))
     y = rng.normal(well.simulate(rng)[rows] + covariates @ rng.normal(0, 0.3, 28), 0.1)
-    guess = well.guess(rows, y - covariates @ np.linalg.lstsq(covariates, y)[0])
+    guide = well.guide(rows, y - covariates @ np.linalg.lstsq(covariates, y)[0])
 
     def declare(form: str) -> None:
         effects = pt.dot(covariates, pm.Normal("beta", 0, 0.3, shape=28))
-        pm.Normal("y", well.path(form, guess)[rows] + effects, 0.1, observed=y)
+        pm.Normal("y", well.path(form, guide)[rows] + effects, 0.1, observed=y)
 
     return well.case("many_parameters", declare, "x_a", "x_s", "beta")
 
@@ -207,9 +212,9 @@ def many_parameters(rng: Generator, n: int = 2000) -> Case:
 def _gaussian(name: str, rng: Generator, well: Sketch, count: int, sd: float) -> Case:
     rows = well.rows(count)
     y = rng.normal(well.simulate(rng)[rows], sd)
-    guess = well.guess(rows, y)
+    guide = well.guide(rows, y)
     return well.case(
-        name, lambda form: pm.Normal("y", well.path(form, guess)[rows], sd, observed=y)
+        name, lambda form: pm.Normal("y", well.path(form, guide)[rows], sd, observed=y)
     )
 
 

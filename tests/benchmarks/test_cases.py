@@ -6,8 +6,9 @@ import pytensor
 import pytest
 from numpy.testing import assert_allclose
 from pymc.model.transform.conditioning import remove_value_transforms
+from scipy.stats import norm
 
-from benchmarks import applied, odes, untuned
+from benchmarks import applied, linear, odes, untuned
 from benchmarks.__main__ import parse_arguments
 from benchmarks.problems import PROBLEMS
 
@@ -66,6 +67,17 @@ def test_an_untuned_model_has_the_density_of_its_centred_peer(name):
     assert differences[0] == pytest.approx(differences[1], abs=1e-6)
 
 
+def test_the_exact_local_level_matches_importance_sampling():
+    rng, y, nodes = np.random.default_rng(0), np.array([0.5, 2.0, 1.0]), np.array([1, 3])
+    s, noise = rng.lognormal(np.log([linear.SIGMA, linear.NOISE]), linear.PRIOR_SD, (10**6, 2)).T
+    x = s[:, None] * rng.standard_normal((s.size, 3)).cumsum(axis=1)
+    weights = norm.pdf(y, x, noise[:, None]).prod(axis=1)
+    for exact, draws in zip(linear.exact_moments(y, nodes), [x[:, ::2], s, noise], strict=True):
+        mean = np.average(draws, 0, weights)
+        assert_allclose(exact.mean, mean, rtol=0.01)
+        assert_allclose(exact.sd**2, np.average((draws - mean) ** 2, 0, weights), rtol=0.03)
+
+
 @pytest.mark.parametrize("substeps", [2, 4, 16, 256])
 def test_no_pinned_node_is_monitored(substeps):
     case = applied.tbill(substeps)
@@ -84,7 +96,14 @@ def test_a_thinned_case_keeps_the_monitored_nodes():
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [(["ode"], "nothing is named 'ode'"), (["--cap", "0"], "positive"), (["--data"], "'lynx'")],
+    [
+        (["ode"], "nothing is named 'ode'"),
+        (["--cap", "0"], "positive"),
+        (["--data"], "'lynx'"),
+        (["--peers", "stan"], "invalid choice"),
+        (["--draws", "3"], "at least"),
+        (["--csv", "no/such/folder/table.csv"], "a folder that exists"),
+    ],
 )
 def test_bad_arguments_are_refused(words, message, tmp_path, capsys):
     (tmp_path / "pelts.csv").write_text("year,hare\n1900,30\n")
