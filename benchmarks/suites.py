@@ -7,8 +7,10 @@ from functools import partial
 import pandas as pd
 
 from benchmarks import applied, costs, footprint, linear, odes
+from benchmarks.analysis import analysis
 from benchmarks.case import Case
 from benchmarks.comparison import Options, Rows, compare, progress
+from benchmarks.interfaces import interfaces
 from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.untuned import UNTUNED
@@ -43,6 +45,7 @@ STUDIES: dict[str, Callable[[Options], Rows]] = {
     for study in (
         *(footprint.lorenz96, costs.schemes, costs.growth, footprint.summary, footprint.memory),
         *(costs.limit, costs.gradient, footprint.scaling, costs.cores, footprint.startup),
+        *(interfaces, analysis),
     )
 }
 
