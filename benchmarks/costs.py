@@ -93,17 +93,21 @@ def gradient(options: Options) -> Rows:
     """Microseconds for the gradient that plain `pm.sample` calls, against the cheapest form."""
     for name, problem in PROBLEMS.items():
         case = PEERS[name].join(problem.case())
-        builders = {OURS: case.model, **case.peers}
+        forms = [form for form in options.lineup.forms or case.peers if form in case.peers]
+        if not forms:
+            continue
+        builders = {OURS: case.model} | {form: case.peers[form] for form in forms}
         costs = {form: 1e6 * _gradient_seconds(build()) for form, build in builders.items()}
         progress(f"{name}: " + ", ".join(f"{form} {cost:,.1f} us" for form, cost in costs.items()))
-        best = min(case.peers, key=costs.__getitem__)
+        best = min(forms, key=costs.__getitem__)
         row = {"problem": name, "ours": costs[OURS], "peer": costs[best], "form": best}
         yield row | {"ours / peer": costs[OURS] / costs[best]}
 
 
 def cores(options: Options) -> Rows:
     """Wall seconds of `ps.sample` for two chains on one core and on two, once compiled."""
-    for name, n in (("unknown_noise", 2000), ("lorenz_white", 2000), ("unknown_noise", 32_000)):
+    usual = [("unknown_noise", 2000), ("lorenz_white", 2000), ("unknown_noise", 32_000)]
+    for name, n in [("unknown_noise", n) for n in options.n] or usual:
         case = PROBLEMS[name].case(n)
         model = case.model()
         step, seconds = warm_step(model, case.variables), {1: [], 2: []}

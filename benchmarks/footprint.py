@@ -18,10 +18,10 @@ from pymc.stats.convergence import run_convergence_checks
 
 import pymc_pathspace as ps
 from benchmarks import jobs
-from benchmarks.case import OURS
+from benchmarks.case import OURS, Case
 from benchmarks.clock import timed
 from benchmarks.comparison import Options, Rows
-from benchmarks.measure import DRAWS, score
+from benchmarks.measure import DRAWS, Run, score
 from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.runners import run_pathspace, sample
@@ -76,29 +76,23 @@ def scaling(options: Options) -> Rows:
 def startup(options: Options) -> Rows:
     """CPU seconds from a new process to a worst ESS of about 1,000, with empty and full caches.
 
-    A pilot run chooses each side's draws, and nutpie's form among those chosen. Where the cap
-    stopped the peer, its time and the ratio are lower bounds.
+    A pilot run chooses each side's draws. Every chosen form of nutpie's runs, since the fastest
+    to sample need not be the fastest to compile. Where the cap stopped the peer, its time and
+    the ratio are lower bounds.
     """
     for name in ("observed_well", "unknown_noise"):
         case = PEERS[name].join(PROBLEMS[name].case())
-        ours = score(case, next(run_pathspace(case, [0])))
-        times = _cold_and_warm(jobs.first_result, name=name, draws=_draws_needed(ours.ess))
-        for cache, row in times.items():
+        draws = _draws_needed(case, next(run_pathspace(case, [0])))
+        ours = _cold_and_warm(jobs.first_result, name=name, draws=draws)
+        for cache, row in ours.items():
             yield {"problem": name, "sampler": OURS, "caches": cache, **row}
-        forms = [form for sampler, form in options.lineup.entries(case) if sampler == "nutpie"]
-        if not forms:
-            continue
-        pilots = {form: next(nutpie_nuts.run(case, form, [0], options.cap))[1] for form in forms}
-        scores = {form: score(case, run) for form, run in pilots.items() if run.draws}
-        if not scores:
-            raise RuntimeError(f"nutpie made too few draws of {name} to plan a run. Raise --cap.")
-        form = max(scores, key=lambda form: scores[form].rate)
-        draws = _draws_needed(scores[form].ess, pilots[form].draws["x"].shape[1])
-        peer = {"form": form, "cap": options.cap, "n": case.n, "parameters": case.parameters}
-        peers = _cold_and_warm(jobs.first_peer_result, name=name, draws=draws, **peer)
-        for cache, row in peers.items():
-            row["over ours"] = row["CPU s"] / times[cache]["CPU s"]
-            yield {"problem": name, "sampler": f"nutpie, {form}", "caches": cache, **row}
+        for form in (form for peer, form in options.lineup.entries(case) if peer == "nutpie"):
+            label, pilot = next(nutpie_nuts.run(case, form, [0], options.cap))
+            peer = {"form": form, "cap": options.cap, "n": case.n, "parameters": case.parameters}
+            peer |= {"name": name, "draws": _draws_needed(case, pilot)}
+            for cache, row in _cold_and_warm(jobs.first_peer_result, **peer).items():
+                row["over ours"] = row["CPU s"] / ours[cache]["CPU s"]
+                yield {"problem": name, "sampler": label, "caches": cache, **row}
 
 
 def isolated(
@@ -130,5 +124,8 @@ def _cold_and_warm(job: Callable[..., dict[str, Any]], **arguments: Any) -> dict
         return {cache: isolated(job, caches, seed=1, **arguments) for cache in ("cold", "warm")}
 
 
-def _draws_needed(ess: float, draws: int = DRAWS) -> int:
-    return math.ceil(draws * TARGET_ESS / ess)
+def _draws_needed(case: Case, pilot: Run) -> int:
+    """Scale up a pilot's draws. If the cap left it none, the cap will stop any number."""
+    if not pilot.draws:
+        return DRAWS
+    return math.ceil(pilot.draws["x"].shape[1] * TARGET_ESS / score(case, pilot).ess)

@@ -9,7 +9,24 @@ type Entry = tuple[str, str]
 """The names of a sampler and of a form."""
 
 #: The fastest entries at the default sizes. ``--peers all --all-forms`` checks a row.
-LEADERS: dict[str, tuple[Entry, ...]] = {}
+LEADERS: dict[str, tuple[Entry, ...]] = {
+    "bridge": (("nutpie", "brownian"), ("nutpie", "girsanov")),
+    "crossing": (("nutpie", "brownian"), ("nutpie", "girsanov")),
+    "observed_well": (("nutpie", "bridges"), ("nutpie", "conditioned"), ("mici", "conditioned")),
+    "lorenz_initial": (("numpyro", "scan"), ("blackjax", "scan")),
+    "lorenz_forced": (("nutpie", "centred"),),
+    "lotka_volterra": (("numpyro", "scan"), ("blackjax", "scan")),
+    "local_level": (("nutpie", "bridges"), ("kalman", "Kalman")),
+    "every_node": (("nutpie", "centred"),),
+    **dict.fromkeys(
+        [
+            *("unknown_noise", "state_noise", "volatility", "lorenz_white", "tbill", "small"),
+            *("counts", "heavy_tails", "precise", "long_horizon", "integrals", "coupled"),
+            *("groups", "many_parameters"),
+        ],
+        (("nutpie", "bridges"),),
+    ),
+}
 
 
 class Lineup(NamedTuple):
