@@ -23,7 +23,8 @@ PROCESSES: dict[str, Callable[[TensorVariable], Any]] = {
     "Matern": lambda s: ps.Matern(1.5, s),
     "Diffusion": lambda s: ps.Diffusion(lambda x, t: x * (1 - x**2), s, start=0.0),
     "ODE": lambda s: ps.ODE(lambda x, t: -x, 0.0, forcing=ps.OrnsteinUhlenbeck(1.0, s)),
-    "StationarySPDE": lambda s: ps.StationarySPDE(lambda u: -s * (u**2 - 1) ** 2),
+    # This law can hold no parameter, so s keeps its prior.
+    "StationarySPDE": lambda s: ps.StationarySPDE(lambda u: -((u**2 - 1) ** 2)),
 }
 
 

@@ -7,11 +7,16 @@ from typing import Any
 
 
 def timed[T](function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, float]:
-    """Return the result of a call and its CPU seconds, which leave out earlier garbage."""
-    gc.collect()
+    """Return the result of a call and its CPU seconds, without collecting earlier garbage.
+
+    That is left to the caller, since a full collection takes longer than many of the calls.
+    """
+    gc.freeze()
     begun = time.process_time()
-    result = function(*arguments, **options)
-    return result, time.process_time() - begun
+    try:
+        return function(*arguments, **options), time.process_time() - begun
+    finally:
+        gc.unfreeze()
 
 
 def background_seconds() -> float:

@@ -23,7 +23,8 @@ def read_table(path: Path) -> pd.DataFrame:
         raise ValueError(f"{path} has no column {missing[0]!r}. Write it with --csv.")
     is_ours = table["sampler"] == OURS
     ours = table["ESS/s"].where(is_ours).groupby([table["problem"], table["n"]]).transform("max")
-    return table[COLUMNS].assign(ratio=ours / table["ESS/s"])[~is_ours]
+    converged = ~table["converged"].str.startswith("0/")
+    return table[COLUMNS].assign(ratio=ours / table["ESS/s"], converged=converged)[~is_ours]
 
 
 def best_peers(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -36,16 +37,18 @@ def draw(best: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(8, 1.1 + 0.26 * len(best)), dpi=150, layout="constrained")
     axes, rows, ratios = figure.subplots(), np.arange(len(best)), best["ratio"].to_numpy()
     colours = np.where(ratios < 1, SLOWER, FASTER)
-    unconverged = best["converged"].str.startswith("0/").to_numpy()
+    unconverged = ~best["converged"].to_numpy()
     axes.hlines(rows, 1, ratios, colors=colours, linewidth=2)
     faces = np.where(unconverged, "#ffffff", colours)
     axes.scatter(ratios, rows, facecolors=faces, edgecolors=colours, linewidths=1.5, zorder=3)
     for row, ratio in enumerate(ratios):
         label, place = f"{float(f'{ratio:.2g}'):,g}", (max(ratio, 1), row)
-        axes.annotate(label, place, (7, 0), textcoords="offset points", va="center", fontsize=9)
+        axes.annotate(
+            label, place, (7, 0), textcoords="offset points", va="center_baseline", fontsize=9
+        )
     axes.axvline(1, color=FAINT, linewidth=1)
     axes.set(xscale="log", ylim=(-0.7, len(best) - 0.3))
-    axes.set_xlim(min(ratios.min(), 1) / 1.4, max(ratios.max(), 5) * 2.2)
+    axes.set_xlim(min(ratios.min(), 1) / 1.4, max(ratios.max(), 10) ** 1.17)
     axes.set_xlabel("Effective draws a second, over those of the best peer")
     axes.set_yticks(rows, best["problem"] + best["n"].map(", n = {:,}".format), fontsize=9)
     peers = axes.secondary_yaxis("right")
@@ -77,8 +80,9 @@ def main(words: list[str] | None = None) -> None:
     for name in best["problem"][~scored]:
         print(f"{name} is left out: no peer made enough draws. Raise --cap.")
     draw(best[scored]).savefig(given.output)
-    mean = np.exp(np.log(best["ratio"]).mean())
-    print(f"{given.output}: {scored.sum()} cases, with a geometric mean of {mean:,.1f}")
+    ratios = best["ratio"][best["converged"]].dropna()
+    mean = np.exp(np.log(ratios).mean())
+    print(f"{given.output}: geometric mean {mean:,.1f}, over the {ratios.size} converged peers")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What each name on the command line runs."""
 
+import gc
 import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +15,8 @@ from benchmarks.interfaces import interfaces
 from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.untuned import UNTUNED
+
+LARGE = 100_000
 
 
 def _problem(name: str, options: Options) -> Iterator[Case]:
@@ -61,6 +64,9 @@ def tables(names: list[str], options: Options) -> Iterator[str]:
         for row in study(options):
             progress(f"{study.__name__}: " + ", ".join(map(_cell, row.values())))
             rows.append(row)
+            # Results of sampling hold cycles. Few rows are large enough to need this.
+            if row.get("n", 0) >= LARGE:
+                gc.collect()
         table = pd.DataFrame(rows).to_string(index=False, float_format=_cell, na_rep="-")
         yield f"{inspect.getdoc(study)}\n\n{table}"
 
