@@ -10,11 +10,11 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from benchmarks.analysis import FEWEST_DRAWS
 from benchmarks.comparison import Options
 from benchmarks.lineup import Lineup
 from benchmarks.odes import read_pelts
 from benchmarks.samplers import SAMPLERS
-from benchmarks.samplers.chains import MIN_DRAWS
 from benchmarks.suites import CASES, GROUPS, STUDIES, tables
 
 
@@ -37,8 +37,8 @@ def parse_arguments(words: list[str] | None = None) -> tuple[list[str], Options]
         parser.error(f"nothing is named {unknown[0]!r}; choose from the {known}")
     if min(given.seeds, given.cap, *given.n) <= 0 or given.data_seed < 0:
         parser.error("--seeds, --cap and --n must be positive, and --data-seed not negative")
-    if given.draws is not None and given.draws < MIN_DRAWS:
-        parser.error(f"--draws must be at least {MIN_DRAWS}")
+    if given.draws is not None and given.draws < FEWEST_DRAWS:
+        parser.error(f"--draws must be at least {FEWEST_DRAWS}")
     if given.csv and (given.csv.is_dir() or not given.csv.parent.is_dir()):
         parser.error(f"--csv must name a file in a folder that exists, not {given.csv}")
     lineup = _lineup(given)

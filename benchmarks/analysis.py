@@ -18,7 +18,9 @@ from benchmarks.comparison import Options, Rows
 from benchmarks.measure import CHAINS
 
 PROCESS = "Diffusion"
-MOST_DRAWS = 500
+FEWEST_DRAWS = 100
+"""What `log_evidence` asks of a chain."""
+DRAW_LIMITS = FEWEST_DRAWS, 500
 FORECAST_TIMES = np.linspace(0.9, 1.1, 50) * catalogue.HORIZON
 
 
@@ -32,7 +34,7 @@ def analysis(options: Options) -> Rows:
         # Runs this short are not meant to converge.
         warnings.simplefilter("ignore", ps.PathSamplingWarning)
         for n in options.n or catalogue.SIZES:
-            settings = catalogue.short_run(n, MOST_DRAWS, options.draws) | {"chains": CHAINS}
+            settings = catalogue.short_run(n, DRAW_LIMITS, options.draws) | {"chains": CHAINS}
             for name, call in _calls(n, settings).items():
                 _, first = timed(call)
                 result, seconds = timed(call)

@@ -47,10 +47,10 @@ def observed(name: str, cells: ps.Grid) -> tuple[pm.Model, Any]:
     return model, process
 
 
-def short_run(n: int, most: int, draws: int | None = None) -> dict[str, Any]:
-    """Return keywords for sampling quietly, with fewer draws than `most` on a finer grid."""
+def short_run(n: int, limits: tuple[int, int], draws: int | None = None) -> dict[str, Any]:
+    """Return keywords for sampling quietly, with fewer draws on a finer grid, within `limits`."""
     return {
-        "draws": draws or int(np.clip(4_000_000 // n, 20, most)),
+        "draws": draws or int(np.clip(4_000_000 // n, *limits)),
         "tune": int(np.clip(1_000_000 // n, 20, 300)),
         "cores": 1,
         "progressbar": False,

@@ -15,7 +15,7 @@ from benchmarks.comparison import Options, Rows
 WITH_A_STEP = {"ps.sample": ps.sample, "pm.sample(step)": pm.sample}
 #: The process that meets every step. The others meet the default.
 EVERY_STEP = "Diffusion"
-MOST_DRAWS = 4000
+DRAW_LIMITS = 20, 4000
 MOST_KEPT = 100_000
 """On a finer grid the result holds only the parameter and the observed nodes."""
 TREE_DEPTH = 3
@@ -33,7 +33,7 @@ def interfaces(options: Options) -> Rows:
     for name in catalogue.PROCESSES:
         for n in options.n or catalogue.SIZES:
             model, _ = catalogue.observed(name, catalogue.grid(n))
-            settings = catalogue.short_run(n, MOST_DRAWS, options.draws) | {
+            settings = catalogue.short_run(n, DRAW_LIMITS, options.draws) | {
                 "model": model,
                 "chains": 1,
                 "compute_convergence_checks": False,
