@@ -18,13 +18,14 @@ from pymc.stats.convergence import run_convergence_checks
 
 import pymc_pathspace as ps
 from benchmarks import jobs
-from benchmarks.case import OURS
+from benchmarks.case import OURS, Case
+from benchmarks.clock import timed
 from benchmarks.comparison import Options, Rows
-from benchmarks.measure import DRAWS, score
-from benchmarks.nuts import run_nutpie
+from benchmarks.measure import DRAWS, Run, score
 from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.runners import run_pathspace, sample
+from benchmarks.samplers import nutpie_nuts
 
 SLICE = 2000
 TARGET_ESS = 1000
@@ -46,8 +47,8 @@ def summary(options: Options) -> Rows:
         # The fixed start is left out, because it has no R-hat.
         part = idata.posterior.dataset.isel(time=slice(1, SLICE + 1)).copy(deep=True)
         sliced = xr.DataTree.from_dict({"posterior": part, "sample_stats": idata.sample_stats})
-        ours = _cpu_seconds(ps.summary, idata)
-        theirs = _cpu_seconds(run_convergence_checks, sliced, model) * n / part.sizes["time"]
+        ours = timed(ps.summary, idata)[1]
+        theirs = timed(run_convergence_checks, sliced, model)[1] * n / part.sizes["time"]
         yield {"n": n, "ps.summary": ours, "PyMC, scaled": theirs, "share": ours / theirs}
 
 
@@ -62,9 +63,9 @@ def memory(options: Options) -> Rows:
 
 def scaling(options: Options) -> Rows:
     """Time and memory beyond the imports on unknown_noise, and their growth from the row before."""
-    before = None
+    before, draws = None, options.draws or DRAWS
     for n in options.n or (1000, 10_000, 100_000, 1_000_000):
-        row = {"n": n} | isolated(jobs.thinned_result, name="unknown_noise", n=n, seed=1)
+        row = {"n": n} | isolated(jobs.thinned_result, name="unknown_noise", n=n, draws=draws)
         now = row["ms/ESS"], row["peak MB"] - row["imports MB"]
         if before:
             row |= {"time growth": now[0] / before[0], "memory growth": now[1] / before[1]}
@@ -75,28 +76,23 @@ def scaling(options: Options) -> Rows:
 def startup(options: Options) -> Rows:
     """CPU seconds from a new process to a worst ESS of about 1,000, with empty and full caches.
 
-    A pilot run chooses each side's draws, and the peer's form. Where the cap stopped the peer,
-    its time and the ratio are lower bounds.
+    A pilot run chooses each side's draws. Every chosen form of nutpie's runs, since the fastest
+    to sample need not be the fastest to compile. Where the cap stopped the peer, its time and
+    the ratio are lower bounds.
     """
     for name in ("observed_well", "unknown_noise"):
         case = PEERS[name].join(PROBLEMS[name].case())
-        ours = score(case, next(run_pathspace(case, [0])))
-        times = _cold_and_warm(jobs.first_result, name=name, draws=_draws_needed(ours.ess))
-        for cache, row in times.items():
+        draws = _draws_needed(case, next(run_pathspace(case, [0])))
+        ours = _cold_and_warm(jobs.first_result, name=name, draws=draws)
+        for cache, row in ours.items():
             yield {"problem": name, "sampler": OURS, "caches": cache, **row}
-        if not options.peers:
-            continue
-        pilots = {form: next(run_nutpie(case, form, [0], options.cap))[1] for form in case.peers}
-        scores = {form: score(case, run) for form, run in pilots.items() if run.draws}
-        if not scores:
-            raise RuntimeError(f"nutpie made too few draws of {name} to plan a run. Raise --cap.")
-        form = max(scores, key=lambda form: scores[form].rate)
-        draws = _draws_needed(scores[form].ess, pilots[form].draws["x"].shape[1])
-        peer = {"form": form, "cap": options.cap, "n": case.n, "parameters": case.parameters}
-        peers = _cold_and_warm(jobs.first_peer_result, name=name, draws=draws, **peer)
-        for cache, row in peers.items():
-            row["over ours"] = row["CPU s"] / times[cache]["CPU s"]
-            yield {"problem": name, "sampler": f"nutpie, {form}", "caches": cache, **row}
+        for form in (form for peer, form in options.lineup.entries(case) if peer == "nutpie"):
+            label, pilot = next(nutpie_nuts.run(case, form, [0], options.cap))
+            peer = {"form": form, "cap": options.cap, "n": case.n, "parameters": case.parameters}
+            peer |= {"name": name, "draws": _draws_needed(case, pilot)}
+            for cache, row in _cold_and_warm(jobs.first_peer_result, **peer).items():
+                row["over ours"] = row["CPU s"] / ours[cache]["CPU s"]
+                yield {"problem": name, "sampler": label, "caches": cache, **row}
 
 
 def isolated(
@@ -128,11 +124,8 @@ def _cold_and_warm(job: Callable[..., dict[str, Any]], **arguments: Any) -> dict
         return {cache: isolated(job, caches, seed=1, **arguments) for cache in ("cold", "warm")}
 
 
-def _draws_needed(ess: float, draws: int = DRAWS) -> int:
-    return math.ceil(draws * TARGET_ESS / ess)
-
-
-def _cpu_seconds(function: Callable[..., object], *arguments: Any) -> float:
-    begun = time.process_time()
-    function(*arguments)
-    return time.process_time() - begun
+def _draws_needed(case: Case, pilot: Run) -> int:
+    """Scale up a pilot's draws. If the cap left it none, the cap will stop any number."""
+    if not pilot.draws:
+        return DRAWS
+    return math.ceil(pilot.draws["x"].shape[1] * TARGET_ESS / score(case, pilot).ess)
