@@ -41,6 +41,16 @@ _SIGNATURE = numba.int64(numba.types.CPointer(numba.int64))
 _ENTRIES: dict[str, Any] = {}
 
 
+#: A Ctrl-C that arrived while compiled code was calling back into Python, which cannot pass it on.
+_INTERRUPTS: list[KeyboardInterrupt] = []
+
+
+def raise_interrupt() -> None:
+    """Raise any Ctrl-C that compiled code has held back. Until then, every callback fails."""
+    if _INTERRUPTS:
+        raise _INTERRUPTS.pop()
+
+
 class NativeFunction:
     """A graph with named inputs and outputs.
 
@@ -93,12 +103,6 @@ class NativeFunction:
             table += (0, 0) if result is None else (result.ctypes.data, result.size)
         return Binding(address, table, (arguments, results))
 
-    def raise_interrupt(self) -> None:
-        """Raise any Ctrl-C that arrived while compiled code was calling back into Python."""
-        if isinstance(error := self.error, KeyboardInterrupt):
-            self.error = None
-            raise error
-
     def explain_failure(self, inputs: Arrays) -> NoReturn:
         """Called from Python, the function raises what compiled code could only report."""
         self.function(*(inputs[key] for key in self.input_keys))
@@ -130,15 +134,16 @@ class NativeFunction:
             while True:
                 try:
                     table = yield 0
-                    while True:
+                    while not _INTERRUPTS:
                         arguments, results = locate(table)
                         for result, value in zip(results, self.function(*arguments), strict=True):
                             if result is not None:
                                 result[...] = np.reshape(value, result.shape)
                         table = yield 1
-                except (Exception, KeyboardInterrupt) as error:
-                    if not isinstance(self.error, KeyboardInterrupt):
-                        self.error = error
+                except KeyboardInterrupt as interrupt:
+                    _INTERRUPTS[:] = [interrupt]
+                except Exception as error:
+                    self.error = error
 
         next(waiting := evaluations())
         callback = ENTRY(waiting.send)

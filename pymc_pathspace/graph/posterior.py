@@ -22,7 +22,8 @@ from pymc_pathspace.graph.solve import FIRST_BLOCK_INPUT, NOISE_INPUT, Law, Solv
 from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.graph.variable import Whitening
 from pymc_pathspace.numerics.feedback import Feedback, Form, gain_count
-from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.memory import require_memory
+from pymc_pathspace.numerics.recursion import Array, Recursion
 from pymc_pathspace.numerics.stacking import Member, stack
 from pymc_pathspace.numerics.target import Layout, Stack, Target
 from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
@@ -96,6 +97,17 @@ def _choose_dials(model: Any, sizes: dict[Variable, int], room: int) -> list[Var
     return chosen
 
 
+def _check_size(recursions: list[Recursion], dials: int) -> None:
+    """A chain holds a linearisation, several sets of gains, and some dozens of paths."""
+    numbers = 0
+    for r in recursions:
+        both, gains = r.states + r.noises, gain_count(r.states, r.noises)
+        fitting = both * (both + r.states) + gains * (4 + 3 * dials) if r.noises else 0
+        numbers += r.rows * (fitting + 20 * both)
+    sizes = " and ".join(f"{r.rows:,} nodes with {r.states} states" for r in recursions)
+    require_memory(8.0 * numbers, f"A chain's arrays for {sizes}", "Use a coarser grid.")
+
+
 def _is_path(model: Any, value: Variable) -> bool:
     return isinstance(model.rvs_to_transforms[model.values_to_rvs[value]], Whitening)
 
@@ -131,6 +143,7 @@ class Posterior:
         sizes = {value: np.size(point[value.name]) for value in own if not _is_path(model, value)}
         dials = _choose_dials(model, sizes, width and min(_MAX_DIALS, _MAX_DIAL_GAINS // width))
         count = sum(sizes[value] for value in dials)
+        _check_size(recursions, count)
         parameters = {
             value.name: self._add_parameter(graph, value)
             for value in dials + [value for value in sizes if value not in dials]

@@ -23,7 +23,7 @@ from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, LOG_LIKELIHOOD, Reference, Target
 
 #: A share of the trajectories take shorter steps, which get into stiff tails and out again.
-_SHORT, _SHORT_SHARE = 0.4, 0.2
+_SHORT, _SHORT_SHARE = 0.4, 0.125
 #: A trajectory ends at this energy error. If its steps were the short ones, it is a divergence:
 #: it met a region that the chain has no means to explore.
 DIVERGENCE = 1000.0

@@ -13,6 +13,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     Values,
     apply,
     depending,
+    divide,
     ordered,
     reads,
     select,
@@ -107,12 +108,22 @@ def _constant_jacobian(drift: Field, size: int) -> Values | None:
     return None if any(slot.buffer == NEXT for slot in slots(matrix.ravel())) else matrix
 
 
+def _next_terms(
+    h: Value, move: Value, l: Value, slope: Value, turn: Value, bend: Value
+) -> tuple[Value, Value]:
+    """What a scalar's mean and root gain, from h f, l, h f', h^2 f f'' and l^2 f''."""
+    square = slope * slope
+    mean = move * (square / 6 + turn / 24) + (0.25 * h) * (slope * bend)
+    return mean, l * (square * (5 / 24) + turn / 12)
+
+
 def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     """The weak Taylor scheme of order 2 for additive noise, with differences for derivatives.
 
     With c = y + h f(y) / 2 and l a column of sqrt(h) sigma, the mean is
     ``y + h f(c) + h/4 sum(f(c + l) - 2 f(c) + f(c - l))``, and the noise's column is
-    ``l + h/4 (f(c + l) - f(c - l))``.
+    ``l + h/4 (f(c + l) - f(c - l))``. For a scalar the same differences give the next terms of the
+    mean and the variance, but for those in f'''. The order stays 2, since a step is not skewed.
     """
     y, drift, sigma = equation.in_chart(state)
     centre = y + (0.5 * h) * drift(y, 0.5)
@@ -121,13 +132,25 @@ def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     matrix = _constant_jacobian(drift, len(y))
     for j, column in enumerate(plain.root.T):
         if matrix is not None:  # The differences would be the same, but hide that they are fixed.
-            root[:, j] = column + (0.5 * h) * times(matrix, column)
-            continue
-        above, below = drift(centre + column, 0.5), drift(centre - column, 0.5)
-        bends.append((above - slope) + (below - slope))
-        root[:, j] = column + (0.25 * h) * (above - below)
+            rise = times(matrix, column)
+        else:
+            above, below = drift(centre + column, 0.5), drift(centre - column, 0.5)
+            bends.append((above - slope) + (below - slope))
+            rise = 0.5 * (above - below)
+        root[:, j] = column + (0.5 * h) * rise
     bend = values([total(terms) for terms in np.reshape(values(bends), (-1, len(y))).T])
-    return plain._replace(mean=y + h * (slope + 0.25 * bend), root=root)
+    mean = y + h * (slope + 0.25 * bend)
+    if root.shape == (1, 1):
+        move, l = h * slope[0], plain.root.item()
+        if matrix is not None:
+            terms = _next_terms(h, move, l, h * matrix.item(), 0.0, 0.0)
+        else:
+            # Under far less noise than drift the differences are round-off, so they fade out.
+            per_square = divide(h, l * l + 1e-6 * (move * move) + 1e-300)
+            turn = move * (bend[0] * per_square)
+            terms = _next_terms(h, move, l, rise[0] * (l * per_square), turn, bend[0])
+        mean, root = mean + terms[0], root + terms[1]
+    return plain._replace(mean=mean, root=root)
 
 
 def lognormal(equation: Equation, state: Values, h: Value) -> Transition:

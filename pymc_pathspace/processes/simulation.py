@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from pytensor.tensor import TensorVariable
 
+from pymc_pathspace.numerics.memory import require_memory
 from pymc_pathspace.processes.field import PathEnergy, PathField
 
 
@@ -32,6 +33,8 @@ def simulate(
     field = PathField(energy, point)
     if not field.move_to(point, _initial_nodes(initial, energy.shape)):
         raise ValueError("the potential is not finite on the first field. Pass another initial=.")
+    needed = 8.0 * (frames + 1) * np.prod(energy.shape)
+    require_memory(needed, f"{frames} frames", "Ask for fewer frames.")
     tau, fields = np.linspace(0, duration, frames + 1), np.empty((frames + 1, *energy.shape))
     fields[0] = field.path
     for frame in range(1, frames + 1):

@@ -17,6 +17,7 @@ from pymc.util import get_random_generator
 from rich.progress import TextColumn
 from rich.table import Column
 
+from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.priors import Priors
 from pymc_pathspace.numerics.chain import Chain, Method, NoStartError, Progress
@@ -172,7 +173,7 @@ class PathStep(BlockedStep):
                 raise NoStartError
             chain.start(self.priors.chosen(position), known)
         except NoStartError:
-            self.posterior.function.raise_interrupt()
+            raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error
         return chain
 
@@ -197,7 +198,7 @@ class PathStep(BlockedStep):
         if not self._follow(chain, point):
             return point, [self._stats(chain, Outcome(0.0, 1, 0, 1))]
         outcome = chain.tune(self.tuning_draws) if self.tune else chain.draw()
-        self.posterior.function.raise_interrupt()
+        raise_interrupt()
         point = self._moved(chain, point)
         self._returned = as_bytes(point)
         return point, [self._stats(chain, outcome)]

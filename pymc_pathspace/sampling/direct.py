@@ -20,6 +20,7 @@ from pymc.initial_point import make_initial_point_fns_per_chain
 from pymc.progress_bar import MCMCProgressBarManager
 from pymc.util import get_random_generator
 
+from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.recorder import SnapshotRecorder
 from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.kernel import LOG_WIDTH
@@ -69,7 +70,7 @@ class Run:
         chain, paused = step.start(point, self._optima), time.monotonic()
         for i in range(self.tune):
             log[i, :-2], self._notes[number, i, 0] = chain.tune(self.tune), chain.angle
-            step.posterior.function.raise_interrupt()
+            raise_interrupt()
             self._done[number] = i + 1
             if time.monotonic() > paused + _PATIENCE:
                 yield
@@ -82,7 +83,7 @@ class Run:
             begun = time.monotonic()
             if chain.draw_into(sink, block) < len(block):
                 self.recorder.explain_failure()
-            step.posterior.function.raise_interrupt()
+            raise_interrupt()
             self._done[number] += len(block)
             count = min(8 * count, 1 + int(count * _PATIENCE / (time.monotonic() - begun + 1e-9)))
             yield

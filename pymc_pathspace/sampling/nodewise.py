@@ -12,6 +12,7 @@ from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_random_generator
 
+from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.variable import PathRV, Whitening
 from pymc_pathspace.numerics.elements import factorise
 from pymc_pathspace.numerics.langevin import ladder
@@ -150,7 +151,7 @@ class NodewiseLangevin(BlockedStep):
         ratios, self._returned = np.array([-np.inf]), []
         if valid:
             ratios = field.advance(deltas, self.rng, self.theta, True, self.preconditioned)
-            self.energy.function.raise_interrupt()
+            raise_interrupt()
             point = point | {self.energy.noise_name: field.noise()}
             self._returned = as_bytes(point)
         acceptance = np.exp(np.minimum(ratios[:count], 0)).mean()

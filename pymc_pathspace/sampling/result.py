@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
@@ -15,6 +14,7 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.static import shape_of
+from pymc_pathspace.numerics.memory import require_memory
 
 #: Arrays by name, whose first axes are the chain and the draw.
 type Draws = dict[str, NDArray[Any]]
@@ -28,22 +28,19 @@ def zeros(shape: tuple[int, ...], dtype: str = "float64", shared: bool = False) 
     return np.ndarray(shape, dtype, mmap.mmap(-1, size))
 
 
-def allocate(
-    variables: Sequence[TensorVariable], chains: int, draws: int, shared: bool = False
-) -> Draws:
-    """Room for the draws of some variables, or an error if they cannot fit in memory."""
-    shapes = {variable.name: (chains, draws, *shape_of(variable)) for variable in variables}
-    needed = 8 * sum(np.prod(shape, dtype=float) for shape in shapes.values())
-    try:
-        if needed > psutil.virtual_memory().total:
-            raise MemoryError
-        return {v.name: zeros(shapes[v.name], v.dtype, shared) for v in variables}
-    except (MemoryError, OSError):
-        raise MemoryError(
-            f"{chains} chains of {draws} draws need {needed / 1e9:.1f} GB, which is more memory "
-            "than there is. Keep less: make a pm.Deterministic of the times or functionals that "
-            "you need and pass var_names=[...], ask for fewer draws, or pass trace=ZarrTrace(...)."
-        ) from None
+def check_size(variables: Sequence[TensorVariable], chains: int, draws: int) -> None:
+    """Refuse draws of some variables that cannot fit in memory."""
+    require_memory(
+        8.0 * chains * draws * sum(math.prod(shape_of(variable)) for variable in variables),
+        f"{chains} chains of {draws} draws",
+        "Keep less: make a pm.Deterministic of the times or functionals that you need and pass "
+        "var_names=[...], ask for fewer draws, or pass trace=ZarrTrace(...).",
+    )
+
+
+def allocate(variables: Sequence[TensorVariable], chains: int, draws: int, shared: bool) -> Draws:
+    """Room for the draws of some variables."""
+    return {v.name: zeros((chains, draws, *shape_of(v)), v.dtype, shared) for v in variables}
 
 
 def dataset(model: Any, draws: Draws, attrs: Any, idata_kwargs: dict[str, Any]) -> xr.Dataset:

@@ -15,7 +15,7 @@ from pymc_pathspace.diagnostics import report
 from pymc_pathspace.processes.omitted import mark_omitted, with_sources
 from pymc_pathspace.sampling.base import PathStep
 from pymc_pathspace.sampling.direct import Run
-from pymc_pathspace.sampling.result import Draws, allocate, assemble
+from pymc_pathspace.sampling.result import Draws, allocate, assemble, check_size
 from pymc_pathspace.sampling.steps import PathHMC
 from pymc_pathspace.sampling.trace import LeanTrace, Recorder
 
@@ -110,6 +110,8 @@ def sample(
         and set(idata_kwargs) <= {"coords", "dims"}
         and all(isinstance(variable, TensorVariable) for variable in variables)
     )
+    if kwargs.get("trace") is None:
+        check_size([x for x in variables if isinstance(x, TensorVariable)], chains, draws)
     direct = lean and set(kwargs) <= _DIRECT and (cores <= 1 or _can_fork(kwargs.get("mp_ctx")))
     room = allocate(variables, chains, draws, shared=direct and cores > 1) if lean else None
     options = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs"))

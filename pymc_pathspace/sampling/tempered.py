@@ -12,6 +12,7 @@ from pymc.pytensorf import resolve_backend_compile_kwargs
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pymc.step_methods.compound import BlockedStep
 
+from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.numerics.chain import NoStartError
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.numerics.tempering.ladder import Ladder, Limits, Sweep
@@ -57,7 +58,7 @@ class Tempered(BlockedStep):
         try:
             ladder.start(priors.chosen(position), self._tuning_draws)
         except NoStartError:
-            self.inner.posterior.function.raise_interrupt()
+            raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error
         return ladder
 
@@ -65,7 +66,7 @@ class Tempered(BlockedStep):
         """Make one stored draw."""
         ladder = self.ladder = self.ladder or self._start(point)
         sweep = ladder.tune() if self.tune else ladder.draw()
-        self.inner.posterior.function.raise_interrupt()
+        raise_interrupt()
         values = self.inner.posterior.values(ladder.target, ladder.snapshot)
         moved = {name: value.astype(point[name].dtype, order="C") for name, value in values.items()}
         cold = ladder.rungs[0]

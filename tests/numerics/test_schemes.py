@@ -114,3 +114,26 @@ def test_order_without_noise(scheme):
 
 def test_runge_kutta_with_all_stages_at_one_time_has_order_one():
     assert global_order(DETERMINISTIC_SCHEMES["rk4"].step, True) == pytest.approx(1, abs=0.15)
+
+
+def test_a_scalar_midpoint_step_has_its_mean_and_variance_to_third_order():
+    def errors(h):
+        equation = scalar_equation(lambda x, t: 1 - x * x, lambda x, t: 0.8, 0.0, h)
+        (mean,), ((root,),), _ = midpoint(equation, values([0.4]), h)
+        # The generator maps polynomials to polynomials, so its series gives the exact moments.
+        exact = []
+        for power in (1, 2):
+            term = moment = np.polynomial.Polynomial.basis(power)
+            for k in range(1, 10):
+                term = h / k * (term.deriv() * [1, 0, -1] + 0.32 * term.deriv(2))
+                moment = moment + term
+            exact.append(moment(0.4))
+        return np.abs([mean - exact[0], root**2 - (exact[1] - exact[0] ** 2)])
+
+    np.testing.assert_allclose(np.log2(errors(0.008) / errors(0.004)), 4, atol=0.1)
+
+
+def test_a_scalar_midpoint_step_survives_tiny_noise():
+    equation = scalar_equation(lambda x, t: 1 - x * x, lambda x, t: 1e-14, 0.0, 0.01)
+    mean = midpoint(equation, values([0.4]), 0.01).mean.item()
+    assert mean == pytest.approx(np.tanh(0.01 + np.arctanh(0.4)), abs=1e-6)

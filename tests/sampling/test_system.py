@@ -17,7 +17,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_pathspace as ps
-from pymc_pathspace.graph.native import NativeFunction
+from pymc_pathspace.graph.native import NativeFunction, raise_interrupt
 from pymc_pathspace.numerics.binding import ENTRY
 from tests.moments import run
 
@@ -113,10 +113,13 @@ def test_ctrl_c_on_the_way_into_a_black_box_is_kept():
     def call():
         # No bytecode runs between the two calls, just as none does inside a kernel.
         calls = [_thread.interrupt_main, partial(ENTRY(binding.address), binding.table_address)]
-        return list(map(operator.call, calls))[1], type(function.error), binding()
+        first, held = list(map(operator.call, calls))[1], binding()
+        with pytest.raises(KeyboardInterrupt):
+            raise_interrupt()
+        return first, held, binding()
 
     with forked(call) as (_, outcome):
-        assert outcome() == (0, KeyboardInterrupt, True)
+        assert outcome() == (0, False, True)
 
 
 @pytest.mark.parametrize("cores", [1, 2])
@@ -130,3 +133,16 @@ def test_a_trace_past_a_memory_cap_is_refused(cores):
         error = outcome()
     assert isinstance(error, MemoryError)
     assert "1.6 GB" in str(error) and "var_names" in str(error)
+
+
+def test_a_path_whose_working_arrays_pass_a_memory_cap_is_refused():
+    def capped():
+        model = observed_end(3_000_000)
+        cap = psutil.Process().memory_info().vms + 10**9
+        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+        ps.PathHMC(model=model)
+
+    with forked(capped) as (_, outcome):
+        error = outcome()
+    assert isinstance(error, MemoryError)
+    assert "3,000,001 nodes" in str(error) and "coarser grid" in str(error)
