@@ -21,6 +21,7 @@ PROCESS = "Diffusion"
 FEWEST_DRAWS = 100
 """What `log_evidence` asks of a chain."""
 DRAW_LIMITS = FEWEST_DRAWS, 500
+RUNGS = 2
 FORECAST_TIMES = np.linspace(0.9, 1.1, 50) * catalogue.HORIZON
 
 
@@ -28,7 +29,8 @@ def analysis(options: Options) -> Rows:
     """CPU time of each analysis call on a diffusion, with that of ps.sample for comparison.
 
     Each call is made twice: "CPU s" is the second, and "set-up s" what the first took beyond it.
-    The calls that sample are charged for their tuning too. The two studies run on n / 2 and n.
+    The calls that sample are charged for their tuning too. The two studies run on n / 2 and n,
+    and tempering on two rungs.
     """
     with warnings.catch_warnings():
         # Runs this short are not meant to converge.
@@ -65,7 +67,7 @@ def _calls(n: int, settings: dict[str, Any]) -> dict[str, Callable[[], Any]]:
         "log_evidence": partial(ps.log_evidence, idata, model),
         "refinement_study": partial(_refine, coarse, settings),
         "compare_samplers": partial(_compare, coarse, settings),
-        "sample_tempered": partial(ps.sample_tempered, model=model, **settings),
+        "sample_tempered": partial(ps.sample_tempered, model=model, max_rungs=RUNGS, **settings),
     }
 
 
