@@ -60,7 +60,7 @@ class SnapshotRecorder:
 
     def sink(self, target: Target, snapshot: Array, draws: Mapping[str, Any]) -> Sink:
         """What writes the variables at a snapshot to successive rows of some arrays."""
-        self._arguments: dict[Any, Any] = target.named(target.theta_of(snapshot))
+        self._arguments: dict[Any, Any] = {**target.named(target.theta_of(snapshot))}
         for (i, name), shape in self._shapes.items():
             parts = target.noises_of if name == "noise" else target.paths_of
             self._arguments[i, name] = parts(snapshot)[i].reshape(shape)

@@ -21,8 +21,9 @@ from pymc_pathspace.numerics.fitting.search import Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
 from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink, State
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.scouting import Choice, Kind, guided_start, rescue, scout
+from pymc_pathspace.numerics.scouting import guided_start, rescue, scout
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
+from pymc_pathspace.numerics.trials import Choice, Kind
 from pymc_pathspace.numerics.tuning import (
     QUARTER_TURN,
     SHORTEST,

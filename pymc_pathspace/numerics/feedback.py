@@ -15,11 +15,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pymc_pathspace.numerics import guide
+from pymc_pathspace.numerics.anatomy import Drift, depends_on, noise_level, with_noise_last
 from pymc_pathspace.numerics.recursion import (
     FIRST_BLOCK,
     NOISE,
@@ -32,7 +33,6 @@ from pymc_pathspace.numerics.recursion import (
 )
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import (
-    Expression,
     Value,
     Values,
     apply,
@@ -40,13 +40,12 @@ from pymc_pathspace.numerics.symbolic.expression import (
     read,
     reads,
     select,
-    slots,
     substitute,
     values,
     with_buffer,
 )
 from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, Program, compile_loop
-from pymc_pathspace.numerics.transition import Transition, Triangular, dot, times
+from pymc_pathspace.numerics.transition import Triangular, dot, times
 
 #: With more states, undoing the drift costs too much.
 _MAX_STRAIGHT = 6
@@ -75,58 +74,6 @@ class Form(Enum):
 def gain_count(states: int, noises: int) -> int:
     """The length of one row of gains: a, then K and the upper triangle of S, by rows."""
     return noises + noises * states + noises * (noises + 1) // 2
-
-
-def _reads(buffer: int, *outputs: Value) -> bool:
-    return any(slot.buffer == buffer for slot in slots(outputs))
-
-
-def _level(x: Value) -> Value:
-    """What is left of a noise coefficient without the factors and terms that hold the state."""
-    if not isinstance(x, Expression) or not (_reads(STATE, x) or _reads(NOISE, x)):
-        return x
-    parts = [_level(arg) for arg in x.args] if x.op in ("mul", "add") else [1.0]
-    if x.op == "mul":
-        return parts[0] * parts[1]
-    return next((part for part, arg in zip(parts, x.args, strict=False) if part is arg), parts[0])
-
-
-def _with_noise_last(step: Step, xi: Values) -> list[Value] | None:
-    """A linear step, arranged for noise that is known late. A bridge forgets its round-off."""
-    slopes = jacobian(step.state, [read(STATE, 0), read(NOISE, 0)]).ravel()
-    if _reads(STATE, *slopes) or _reads(NOISE, *slopes):
-        return None
-    return list(with_buffer(step.state, NOISE, [0.0]) + slopes[1] * xi)
-
-
-class _Drift(NamedTuple):
-    """Some components of a step, as many as its noises: their mean change, and their root."""
-
-    components: list[int]
-    change: Values
-    root: Values
-
-    @classmethod
-    def of(cls, step: Step, noises: int) -> "_Drift | None":
-        """Those of a step, if their drift is not linear and the noise can undo it."""
-        z, xi, zero = reads(STATE, len(step.state)), list(reads(NOISE, noises)), np.zeros(noises)
-        root = jacobian(step.state, xi)
-        if step.log_weight != 0 or (len(z) == 1 and _reads(NOISE, *root.ravel())):
-            return None
-        mean = with_buffer(step.state, NOISE, zero)
-        root = with_buffer(root.ravel(), NOISE, zero).reshape(root.shape)
-        # Noise reaches some components only through the drift, and too weakly to steer them.
-        direct = [i for i, row in enumerate(root) if any(x != 0 for x in row)]
-        direct.sort(key=lambda i: all(_reads(STATE, x) for x in root[i] if x != 0))
-        own = sorted(Transition(mean, root, tuple(direct)).independent())
-        if len(own) < noises or not _reads(STATE, *jacobian(list(mean[own]), list(z)).ravel()):
-            return None
-        return cls(own, (mean - z)[own], root[own])
-
-    def noise_for(self, change: Values) -> Values:
-        """The noise that adds this to the components."""
-        factor = Triangular.of(self.root)
-        return times(factor.basis.T, factor.solve(change))
 
 
 class Feedback:
@@ -169,11 +116,11 @@ class Feedback:
         return Access.COLUMNS if few else Access.ROW
 
     @cached_property
-    def _drifts(self) -> dict[Step, _Drift]:
+    def _drifts(self) -> dict[Step, Drift]:
         """Those of the steps that can be straightened."""
         recursion = self.recursion
         steps = recursion.steps if 0 < recursion.noises <= recursion.states <= _MAX_STRAIGHT else ()
-        return {step: drift for step in steps if (drift := _Drift.of(step, recursion.noises))}
+        return {step: drift for step in steps if (drift := Drift.of(step, recursion.noises))}
 
     @property
     def can_straighten(self) -> bool:
@@ -200,7 +147,7 @@ class Feedback:
         if form in (Form.FIXED, Form.NOISE) or not self.dials:
             return values(np.ones(m))
         columns = jacobian(step.state, list(reads(NOISE, m))).T
-        levels = [_level(next((x for x in column if x != 0), 1.0)) for column in columns]
+        levels = [noise_level(next((x for x in column if x != 0), 1.0)) for column in columns]
         return values([select(level, level, 1.0) for level in levels])
 
     def _unpack(self, row: Values, step: Step) -> tuple[Values, Values, Values]:
@@ -208,7 +155,7 @@ class Feedback:
         d, m = self.recursion.states, self.recursion.noises
         scale = values(np.zeros((m, m)))
         scale[np.triu_indices(m)] = row[self.gain_columns.stop :]
-        gain = row[self.gain_columns].reshape(m, d) * float(_reads(STATE, *step.state))
+        gain = row[self.gain_columns].reshape(m, d) * float(depends_on(STATE, *step.state))
         return row[:m], gain, scale
 
     def _dialled(self, form: Form) -> Values:
@@ -235,7 +182,7 @@ class Feedback:
             pull = centre + times(gain, z) - drift.change
             return times(scale, eta) + drift.noise_for(pull), scale, 0.0
         units = values([divide(1.0, level) for level in self._levels(step, form)])
-        if form is Form.GUIDED and _reads(STATE, *step.state):
+        if form is Form.GUIDED and depends_on(STATE, *step.state):
             xi, slope, log_factor = guide.guided(row, z[0], eta[0], units[0])
             return values([xi]), values([[slope]]), log_factor
         rows = np.column_stack([centre * units, scale, gain * units[:, None]])
@@ -251,7 +198,7 @@ class Feedback:
             rest = centre + self._drifts[step].root.item() * (scale * read(NOISE, 0))
             state = [rest + (1 + gain) * read(STATE, 0)]
         if form is Form.GUIDED and step.log_weight != 0:
-            state = _with_noise_last(step, xi) or state
+            state = with_noise_last(step, xi) or state
         weight = weight - 0.5 * dot(xi, xi) + log_jacobian
         return Step(tuple(state), weight, record=tuple(xi), log_jacobian=log_jacobian)
 

@@ -22,7 +22,7 @@ from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.priors import Priors
 from pymc_pathspace.numerics.chain import Chain, Method, NoStartError, Progress
 from pymc_pathspace.numerics.fitting.search import Optimum
-from pymc_pathspace.numerics.kernel import Outcome, entry
+from pymc_pathspace.numerics.kernel import Outcome
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.sampling.variables import explain_start, value_variables
 
@@ -147,10 +147,6 @@ class PathStep(BlockedStep):
         """Compile again if `pm.set_data` has changed the shape of a parameter."""
         if any(np.shape(point[k]) != s for k, s in self.posterior.layout.parameters.items()):
             self._build(point)
-
-    def load_kernels(self) -> None:
-        """Compile or load the numba kernels now, so that forked chains need not each do it."""
-        entry()
 
     def start(self, point: PointType, known: list[Optimum] | None = None) -> Chain:
         """Begin a chain from a point, as `Chain.start` does, or continue a stored one."""

@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from pymc.blocking import PointType
 from pymc.initial_point import make_initial_point_fns_per_chain
 from pymc.progress_bar import MCMCProgressBarManager
@@ -23,13 +24,18 @@ from pymc.util import get_random_generator
 from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.recorder import SnapshotRecorder
 from pymc_pathspace.numerics.fitting.search import Optimum
-from pymc_pathspace.numerics.kernel import LOG_WIDTH
+from pymc_pathspace.numerics.kernel import LOG_WIDTH, entry
 from pymc_pathspace.sampling.base import PathStep
-from pymc_pathspace.sampling.result import Draws, zeros
+from pymc_pathspace.sampling.result import Draws, allocate, assemble, zeros
 
 _log = logging.getLogger("pymc")
 #: The seconds between looks at the progress and at Ctrl-C.
 _PATIENCE = 0.1
+#: The keywords of `pm.sample` that a direct run honours. Any other is left to PyMC's loop.
+_KEYWORDS = {
+    *("tune", "cores", "random_seed", "initvals", "idata_kwargs", "backend", "compile_kwargs"),
+    *("progressbar", "progressbar_theme", "quiet", "mp_ctx"),
+}
 
 
 class Run:
@@ -94,7 +100,7 @@ class Run:
             yield from self.chain(number)
 
     def _in_parallel(self) -> Iterator[None]:
-        self.step.load_kernels()
+        entry()  # Otherwise each worker would compile or load the kernel.
         others = set(multiprocessing.active_children())
         pool = ProcessPoolExecutor(self.cores, multiprocessing.get_context("fork"), _adopt, (self,))
         try:
@@ -163,3 +169,37 @@ def _work(number: int) -> list[str]:
         if parent and not parent.is_alive():
             raise SystemExit
     return run._advice
+
+
+def _can_fork(context: Any) -> bool:
+    if context is None or isinstance(context, str):
+        context = multiprocessing.get_context(context)
+    return context.get_start_method() == "fork"
+
+
+def sample_directly(
+    step: PathStep,
+    variables: list[Any],
+    draws: int,
+    chains: int,
+    cores: int,
+    options: dict[str, Any],
+) -> xr.DataTree | None:
+    """The result for some keywords of `pm.sample`, or None if it takes PyMC's loop."""
+    if step.vars != step.model.value_vars or not set(options) <= _KEYWORDS:
+        return None
+    if cores > 1 and not _can_fork(options.get("mp_ctx")):
+        return None
+    tune = step.default_tune_steps if options.get("tune") is None else options["tune"]
+    room = allocate(variables, chains, draws, shared=cores > 1)
+    run = Run(step, room, tune, cores, options.get("random_seed"), options.get("initvals"))
+    if run.recorder.function.needs_python:
+        return None
+    quiet, begun = options.get("quiet", False), time.time()
+    if not quiet:
+        names = ", ".join(variable.name for variable in step.model.free_RVs)
+        _log.info(f"{type(step).__name__}: [{names}], {chains} chains, {cores} at a time")
+    bar = not quiet and options.get("progressbar", True)
+    run.complete(progressbar=bar, progressbar_theme=options.get("progressbar_theme"))
+    attrs = {"sampling_time": time.time() - begun, "tuning_steps": tune}
+    return assemble(step.model, *run.kept(), attrs, options.get("idata_kwargs") or {})

@@ -38,7 +38,9 @@ def check_size(variables: Sequence[TensorVariable], chains: int, draws: int) -> 
     )
 
 
-def allocate(variables: Sequence[TensorVariable], chains: int, draws: int, shared: bool) -> Draws:
+def allocate(
+    variables: Sequence[TensorVariable], chains: int, draws: int, shared: bool = False
+) -> Draws:
     """Room for the draws of some variables."""
     return {v.name: zeros((chains, draws, *shape_of(v)), v.dtype, shared) for v in variables}
 

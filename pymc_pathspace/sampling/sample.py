@@ -1,10 +1,8 @@
 """`pm.sample` with our step, a lean trace and checks that suit paths."""
 
-import logging
-import multiprocessing
 import os
-import time
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import pymc as pm
@@ -14,17 +12,10 @@ from pytensor.tensor import TensorVariable
 from pymc_pathspace.diagnostics import report
 from pymc_pathspace.processes.omitted import mark_omitted, with_sources
 from pymc_pathspace.sampling.base import PathStep
-from pymc_pathspace.sampling.direct import Run
-from pymc_pathspace.sampling.result import Draws, allocate, assemble, check_size
+from pymc_pathspace.sampling.direct import sample_directly
+from pymc_pathspace.sampling.result import allocate, check_size
 from pymc_pathspace.sampling.steps import PathHMC
 from pymc_pathspace.sampling.trace import LeanTrace, Recorder
-
-_log = logging.getLogger("pymc")
-#: The keywords of `pm.sample` that a direct run honours. Any other is left to PyMC's loop.
-_DIRECT = {
-    *("tune", "cores", "random_seed", "initvals", "idata_kwargs", "backend", "compile_kwargs"),
-    *("progressbar", "progressbar_theme", "quiet", "mp_ctx", "target_accept"),
-}
 
 
 def recorded_variables(model: Any, var_names: Sequence[str] | None) -> list[Any]:
@@ -37,28 +28,33 @@ def recorded_variables(model: Any, var_names: Sequence[str] | None) -> list[Any]
     return [variable for name, variable in known.items() if name in wanted]
 
 
-def _can_fork(context: Any) -> bool:
-    if context is None or isinstance(context, str):
-        context = multiprocessing.get_context(context)
-    return context.get_start_method() == "fork"
+def _check_counts(**counts: tuple[Any, int]) -> None:
+    for name, (count, least) in counts.items():
+        if count is not None and not (isinstance(count, Integral) and int(count) >= least):
+            raise ValueError(f"{name} must be a whole number, {least} or more, not {count!r}.")
 
 
-def _directly(step: PathStep, room: Draws, cores: int, options: dict[str, Any]) -> Any:
-    """The result of a direct run, or None if the variables to keep need Python."""
-    tune = step.default_tune_steps if options.get("tune") is None else options["tune"]
-    if tune < 0:
-        raise ValueError(f"tune must not be negative, as {tune} is.")
-    run = Run(step, room, tune, cores, options.get("random_seed"), options.get("initvals"))
-    if run.recorder.function.needs_python:
-        return None
-    quiet, begun = options.get("quiet", False), time.time()
-    if not quiet:
-        names = ", ".join(variable.name for variable in step.model.free_RVs)
-        _log.info(f"{type(step).__name__}: [{names}], {run.chains} chains, {cores} at a time")
-    bar = not quiet and options.get("progressbar", True)
-    run.complete(progressbar=bar, progressbar_theme=options.get("progressbar_theme"))
-    attrs = {"sampling_time": time.time() - begun, "tuning_steps": tune}
-    return assemble(step.model, *run.kept(), attrs, options.get("idata_kwargs") or {})
+def _is_lean(variables: list[Any], options: dict[str, Any]) -> bool:
+    """Whether the result holds nothing but the draws of these variables, and can be ours."""
+    return (
+        options.get("nuts_sampler") in (None, "pymc")
+        and options.get("trace") is None
+        and options.get("discard_tuned_samples", True)
+        and options.get("return_inferencedata", True)
+        and set(options.get("idata_kwargs") or {}) <= {"coords", "dims"}
+        and all(isinstance(variable, TensorVariable) for variable in variables)
+    )
+
+
+def compile_options(options: dict[str, Any]) -> dict[str, Any]:
+    """What the keywords of `pm.sample` say about compiling."""
+    return resolve_backend_compile_kwargs(options.get("backend"), options.get("compile_kwargs"))
+
+
+def default_step(model: Any, options: dict[str, Any]) -> PathHMC:
+    """The step for a call that names none. It takes `target_accept` out of the keywords."""
+    accept = options.pop("target_accept", None)
+    return PathHMC(model=model, target_accept=accept, compile_kwargs=compile_options(options))
 
 
 def sample(
@@ -95,39 +91,23 @@ def sample(
     xarray.DataTree
     """
     model = pm.modelcontext(model)
+    _check_counts(draws=(draws, 0), chains=(chains, 1), tune=(kwargs.get("tune"), 0))
     cores = kwargs.get("cores") or min(4, (os.cpu_count() or 2) // 2)  # PyMC's defaults
     chains = max(2, cores) if chains is None else chains
-    cores = min(cores, chains)
     variables = recorded_variables(model, var_names)
-    idata_kwargs = kwargs.get("idata_kwargs") or {}
-    external = kwargs.get("nuts_sampler") not in (None, "pymc")
-    lean = (
-        draws > 0
-        and not external
-        and kwargs.get("trace") is None
-        and kwargs.get("discard_tuned_samples", True)
-        and kwargs.get("return_inferencedata", True)
-        and set(idata_kwargs) <= {"coords", "dims"}
-        and all(isinstance(variable, TensorVariable) for variable in variables)
-    )
     if kwargs.get("trace") is None:
         check_size([x for x in variables if isinstance(x, TensorVariable)], chains, draws)
-    direct = lean and set(kwargs) <= _DIRECT and (cores <= 1 or _can_fork(kwargs.get("mp_ctx")))
-    room = allocate(variables, chains, draws, shared=direct and cores > 1) if lean else None
-    options = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs"))
     if step is not None and "target_accept" in kwargs:
         raise ValueError("with step=, give target_accept to the step: PathHMC(target_accept=...).")
     if step is None and model.continuous_value_vars and kwargs.get("nuts_sampler") is None:
-        accept = kwargs.pop("target_accept", None)
-        step = PathHMC(model=model, target_accept=accept, compile_kwargs=options)
-    result = None
-    whole = isinstance(step, PathStep) and step.model is model and step.vars == model.value_vars
-    if room and direct and whole:
-        result = _directly(step, room, cores, kwargs)
+        step = default_step(model, kwargs)
+    lean, result = draws > 0 and _is_lean(variables, kwargs), None
+    if lean and isinstance(step, PathStep) and step.model is model:
+        result = sample_directly(step, variables, draws, chains, min(cores, chains), kwargs)
     if result is None:
-        if room:
-            recorder = Recorder(model, variables, options.get("mode"))
-            kwargs["trace"] = LeanTrace(model, room, recorder)
+        if lean:
+            recorder = Recorder(model, variables, compile_options(kwargs).get("mode"))
+            kwargs["trace"] = LeanTrace(model, allocate(variables, chains, draws), recorder)
         result = pm.sample(
             draws,
             step=step,
@@ -137,8 +117,8 @@ def sample(
             model=model,
             **kwargs,
         )
-        if room:
-            kwargs["trace"].fill(result, idata_kwargs)
+        if lean:
+            kwargs["trace"].fill(result, kwargs.get("idata_kwargs") or {})
     if compute_convergence_checks and draws > 0 and kwargs.get("return_inferencedata", True):
         report(result)
     return result

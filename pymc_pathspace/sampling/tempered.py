@@ -8,7 +8,6 @@ import numpy as np
 from pymc import modelcontext
 from pymc.blocking import PointType, StatsType
 from pymc.exceptions import SamplingError
-from pymc.pytensorf import resolve_backend_compile_kwargs
 from pymc.stats.convergence import SamplerWarning, WarningType
 from pymc.step_methods.compound import BlockedStep
 
@@ -17,8 +16,7 @@ from pymc_pathspace.numerics.chain import NoStartError
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.numerics.tempering.ladder import Ladder, Limits, Sweep
 from pymc_pathspace.sampling.base import PathStep
-from pymc_pathspace.sampling.sample import sample
-from pymc_pathspace.sampling.steps import PathHMC
+from pymc_pathspace.sampling.sample import default_step, sample
 from pymc_pathspace.sampling.variables import explain_start
 
 
@@ -145,11 +143,7 @@ def sample_tempered(
     if kwargs.get("nuts_sampler") is not None:
         raise ValueError("sample_tempered runs its own kernels. Leave out nuts_sampler.")
     if step is None:
-        options = resolve_backend_compile_kwargs(
-            kwargs.get("backend"), kwargs.get("compile_kwargs")
-        )
-        accept = kwargs.pop("target_accept", None)
-        step = PathHMC(model=model, target_accept=accept, compile_kwargs=options)
+        step = default_step(model, kwargs)
     if not isinstance(step, PathStep) or set(step.vars) != set(model.value_vars):
         raise ValueError(
             "step must be one PathHMC, SPDELangevin or PCN that moves every variable, such as "

@@ -1,0 +1,75 @@
+"""The parts of a step that feedback acts on: its drift, and the level of its noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_pathspace.numerics.recursion import (
+    NOISE,
+    STATE,
+    Step,
+)
+from pymc_pathspace.numerics.symbolic.calculus import jacobian
+from pymc_pathspace.numerics.symbolic.expression import (
+    Expression,
+    Value,
+    Values,
+    read,
+    reads,
+    slots,
+    with_buffer,
+)
+from pymc_pathspace.numerics.transition import Transition, Triangular, times
+
+
+def depends_on(buffer: int, *outputs: Value) -> bool:
+    """Whether any of the outputs reads a buffer."""
+    return any(slot.buffer == buffer for slot in slots(outputs))
+
+
+def noise_level(x: Value) -> Value:
+    """What is left of a noise coefficient without the factors and terms that hold the state."""
+    if not isinstance(x, Expression) or not (depends_on(STATE, x) or depends_on(NOISE, x)):
+        return x
+    parts = [noise_level(arg) for arg in x.args] if x.op in ("mul", "add") else [1.0]
+    if x.op == "mul":
+        return parts[0] * parts[1]
+    return next((part for part, arg in zip(parts, x.args, strict=False) if part is arg), parts[0])
+
+
+def with_noise_last(step: Step, xi: Values) -> list[Value] | None:
+    """A linear step, arranged for noise that is known late. A bridge forgets its round-off."""
+    slopes = jacobian(step.state, [read(STATE, 0), read(NOISE, 0)]).ravel()
+    if depends_on(STATE, *slopes) or depends_on(NOISE, *slopes):
+        return None
+    return list(with_buffer(step.state, NOISE, [0.0]) + slopes[1] * xi)
+
+
+class Drift(NamedTuple):
+    """Some components of a step, as many as its noises: their mean change, and their root."""
+
+    components: list[int]
+    change: Values
+    root: Values
+
+    @classmethod
+    def of(cls, step: Step, noises: int) -> "Drift | None":
+        """Those of a step, if their drift is not linear and the noise can undo it."""
+        z, xi, zero = reads(STATE, len(step.state)), list(reads(NOISE, noises)), np.zeros(noises)
+        root = jacobian(step.state, xi)
+        if step.log_weight != 0 or (len(z) == 1 and depends_on(NOISE, *root.ravel())):
+            return None
+        mean = with_buffer(step.state, NOISE, zero)
+        root = with_buffer(root.ravel(), NOISE, zero).reshape(root.shape)
+        # Noise reaches some components only through the drift, and too weakly to steer them.
+        direct = [i for i, row in enumerate(root) if any(x != 0 for x in row)]
+        direct.sort(key=lambda i: all(depends_on(STATE, x) for x in root[i] if x != 0))
+        own = sorted(Transition(mean, root, tuple(direct)).independent())
+        if len(own) < noises or not depends_on(STATE, *jacobian(list(mean[own]), list(z)).ravel()):
+            return None
+        return cls(own, (mean - z)[own], root[own])
+
+    def noise_for(self, change: Values) -> Values:
+        """The noise that adds this to the components."""
+        factor = Triangular.of(self.root)
+        return times(factor.basis.T, factor.solve(change))
