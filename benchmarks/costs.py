@@ -1,4 +1,4 @@
-"""What the work costs: by the size of the grid, the scheme, the gradient and the cores."""
+"""What the work costs: by the size of the grid, the gradient and the cores."""
 
 import time
 import timeit
@@ -11,19 +11,15 @@ import numpy as np
 import pymc as pm
 from pymc.blocking import DictToArrayBijection
 
-from benchmarks import applied, problems
+from benchmarks import applied
 from benchmarks.case import OURS, Case
 from benchmarks.comparison import Options, Rows, progress
 from benchmarks.datasets import Array
-from benchmarks.measure import Run, moments, monitored, score
+from benchmarks.measure import Run, score
 from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.runners import run_pathspace, sample, warm_step
 
-SCHEME_SIZES = (100, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200, 4800, 6400, 9600)
-REFERENCE_SIZE = 2400
-SCHEME_BIAS = 0.05
-SCHEME_DRAWS = 10_000
 SIMULATIONS = 200
 """Paths in one call, because handing a generator to numba costs as much as a short path."""
 
@@ -44,32 +40,6 @@ def growth(options: Options) -> Rows:
             row = {"problem": case.name, "n": case.n, "worst": worst, "growth": worst / coarsest}
             if "s" in case.parameters:
                 row["of s"] = _evaluations_per_ess(replace(case, parameters=("s",)), runs)
-            yield row
-
-
-def schemes(options: Options) -> Rows:
-    """Each scheme on unknown_noise, refined until the means of a and s are within 0.05 sd.
-
-    The bias is taken from a longer run of the default scheme on a fine grid. The last row of
-    each scheme is its cost at equal bias, as a multiple of the default's.
-    """
-    case = _with_scheme(REFERENCE_SIZE, None)
-    run = next(run_pathspace(case, [0], 2 * SCHEME_DRAWS))
-    (limit, sd), (limit_mcse, _) = moments(monitored(case, run.draws))
-    default = None
-    for scheme in (None, "euler"):
-        for n in SCHEME_SIZES:
-            case = _with_scheme(n, scheme)
-            run = next(run_pathspace(case, options.seeds, SCHEME_DRAWS))
-            (mean, _), (mcse, _) = moments(monitored(case, run.draws))
-            bias, cost = abs(mean - limit) / sd, 1 / score(case, run).rate
-            row = {"scheme": scheme or "default", "n": n, "bias in sds": bias.max()}
-            row["its mcse"] = (np.hypot(mcse, limit_mcse) / sd)[bias.argmax()]
-            row["us/ESS"] = 1e6 * cost
-            if bias.max() < SCHEME_BIAS:
-                default = default or cost
-                yield row | {"cost": cost / default}
-                break
             yield row
 
 
@@ -122,11 +92,6 @@ def cores(options: Options) -> Rows:
 
 def _evaluations_per_ess(case: Case, runs: list[Run]) -> float:
     return float(np.median([score(case, run).evaluations_per_ess for run in runs]))
-
-
-def _with_scheme(n: int, scheme: str | None) -> Case:
-    build = partial(problems.unknown_noise, n, scheme)
-    return Case("unknown_noise", n, build, parameters=("a", "s"), paths=())
 
 
 def _gradient_seconds(model: pm.Model) -> float:

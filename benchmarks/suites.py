@@ -7,7 +7,7 @@ from functools import partial
 
 import pandas as pd
 
-from benchmarks import applied, costs, footprint, linear, odes
+from benchmarks import applied, costs, footprint, linear, odes, schemes
 from benchmarks.analysis import analysis
 from benchmarks.case import Case
 from benchmarks.comparison import Options, Rows, compare, progress
@@ -46,7 +46,7 @@ GROUPS = {
 STUDIES: dict[str, Callable[[Options], Rows]] = {
     study.__name__: study
     for study in (
-        *(footprint.lorenz96, costs.schemes, costs.growth, footprint.summary, footprint.memory),
+        *(footprint.lorenz96, schemes.schemes, costs.growth, footprint.summary, footprint.memory),
         *(costs.limit, costs.gradient, footprint.scaling, costs.cores, footprint.startup),
         *(interfaces, analysis),
     )

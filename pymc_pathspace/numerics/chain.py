@@ -23,7 +23,7 @@ from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink, State
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.scouting import guided_start, rescue, scout
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
-from pymc_pathspace.numerics.trials import Choice, Kind
+from pymc_pathspace.numerics.trials import Choice, Kind, Trial
 from pymc_pathspace.numerics.tuning import (
     QUARTER_TURN,
     SHORTEST,
@@ -176,16 +176,16 @@ class Chain:
         if not self.method.fitted:
             prior = self._fitter.prior([choice.snapshot], optimum.quadratic.sds())
             choice = choice._replace(reference=prior, kind="prior")
-        self._take(choice)
-        self.progress.mode = optimum.mode.snapshot if choice.kind == "fitted" else None
+        self._take(choice, optimum.mode.snapshot)
 
-    def _take(self, choice: Choice) -> None:
+    def _take(self, choice: Choice, mode: Array | None = None) -> None:
         """Begin tuning afresh with a reference that trials have chosen."""
         method = self.method
         if choice.close and method.kicks:
             method = method._replace(kicks=False, trajectories=False, acceptance=0.5)
         self._begin(self._kernel(choice.reference, choice.snapshot, method), method)
         self.progress.kind = choice.kind
+        self.progress.mode = mode if choice.kind == "fitted" else None
         self.progress.tuner.angle = choice.angle
         if choice.close and not self.target.parameters:
             self.progress.tuner.angle = self.progress.tuner.largest
@@ -295,6 +295,9 @@ class Chain:
     def _iterations(self, correlation: float, acceptance: float, cost: float, last: bool) -> int:
         """The transitions for each draw. `cost` is the evaluations for each transition."""
         most = min(_MAX_EVALUATIONS, _MAX_WORK / self.target.size) / cost
+        if last and self.progress.iterations == 1 and self.angle > 0.3:
+            # No earlier window saw trouble, so one excursion probably made this one look slow.
+            correlation = min(correlation, 0.6)
         count = next_iterations(self.progress.iterations, correlation, last)
         if last and not self.method.trajectories:
             # Single steps stick now and then for longer than tuning shows.
@@ -315,26 +318,25 @@ class Chain:
             return
         fitter, widths = self._fitter, progress.reference.frame.scale
         snapshots = [*progress.snapshots, self.snapshot]
-        # A trial can miss the rare steep places that then make the step collapse.
-        collapsed = progress.kind == "fitted" and self.method.trajectories and self.angle < 0.08
-        if collapsed and (
-            choice := rescue(fitter, self.kernel, self.angle, snapshots, draws, self._may_glide)
-        ):
+        choice, mode = None, progress.mode
+        if mode is not None and self.method.trajectories:
+            own = Trial(self.kernel, self.rng, self.angle)
+            choice = rescue(fitter, own, mode, snapshots, draws, self._may_glide)
+        if choice:
             with suppress(NoStartError):
-                self._take(choice)
-                self.progress.tuned = progress.tuned
+                self._take(choice, mode)
+                self.progress.tuned, self.progress.iterations = progress.tuned, progress.iterations
+                if self.method.trajectories:  # What made the step shrink also slows the mixing.
+                    self.progress.length = longest(1.5 * choice.angle)
         elif not (target.parameters or target.fixed):
             return
         elif progress.kind == "guided":
             self._adopt(fitter.guided_again(progress.reference, snapshots, draws))
-        elif progress.mode is None:
-            broad = fitter.brownian if progress.kind == "brownian" else fitter.prior
-            self._adopt(broad(snapshots, widths, draws))
-        elif mode := fitter.smoother.fit(draws.mean(axis=0), progress.mode):
-            progress.mode = mode.snapshot
-            self._adopt(
-                fitter.fitted(mode, widths, draws, progress.reference.steering.form.straight)
-            )
+        elif mode is None:
+            self._adopt(getattr(fitter, progress.kind)(snapshots, widths, draws))
+        elif centre := fitter.smoother.fit(draws.mean(axis=0), mode):
+            progress.mode, straight = centre.snapshot, progress.reference.steering.form.straight
+            self._adopt(fitter.fitted(centre, widths, draws, straight))
 
     def _adopt(self, reference: Reference | None) -> None:
         self._use(self._kernel(reference, self.snapshot, self.method) or self.kernel)

@@ -26,18 +26,31 @@ from pymc_pathspace.numerics.trials import (
 _EXACT, _SURE, _CLOSE = 0.97, 0.75, 0.55
 #: With HMC's steps as long as this, nonlinear feedback would cost more than it saves.
 _EASY = 0.4
+#: Tuned angles at which another form is tried, and a broad reference.
+_SHORT, _COLLAPSED = 0.16, 0.08
 
 
 def rescue(
-    fitter: Fitter, kernel: Kernel, angle: float, snapshots: list[Array], draws: Array, glide: bool
+    fitter: Fitter, own: Trial, mode: Array, snapshots: list[Array], draws: Array, glide: bool
 ) -> Choice | None:
-    """A broad reference that does better than a fitted one, whose step has shrunk to an angle."""
-    own, widths = Trial(kernel, fitter.rng), np.maximum(kernel.reference.frame.scale, draws.std(0))
-    if glide and controllable(fitter.target):
-        choice = if_close(fitter, fitter.guided(snapshots, widths), "guided", _CLOSE)
-        if choice:
-            return choice
-    if fitter.target.can_straighten:
+    """A reference that does better than one at a mode, whose step has shrunk in tuning.
+
+    A short trial misses the rare steep places that do this, above all in a form that keeps a
+    drift with several wells.
+    """
+    (steering, frame), angle, target = own.kernel.reference, own.tuner.angle, fitter.target
+    widths = np.maximum(frame.scale, draws.std(axis=0))
+    collapsed = angle < _COLLAPSED
+    guide = collapsed and glide and controllable(target)
+    guided = fitter.guided(snapshots, widths) if guide else None
+    if choice := if_close(fitter, guided, "guided", _CLOSE):
+        return choice
+    if angle < _SHORT and target.can_straighten and not steering.form.straight:
+        centre = fitter.smoother.fit(draws.mean(axis=0), mode)
+        rival = own.rival(centre and fitter.fitted(centre, widths, draws, straight=True))
+        if rival and rival.reaches(1.5 * angle):
+            return rival.choice()
+    if collapsed and target.can_straighten:
         rival = own.rival(fitter.brownian(snapshots, widths, draws))
         if rival and rival.reaches(2.5 * angle):
             return rival.choice("brownian")
@@ -65,21 +78,14 @@ def _independent(fitter: Fitter, mode: Mode) -> Choice | None:
     return if_close(fitter, fitter.guided([mode.snapshot], none), "guided", _CLOSE)
 
 
-def _other_form(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial:
-    """The given trial, or one that differs in whether it keeps the drift."""
-    steering, angle = own.kernel.reference.steering, own.tuner.angle
-    if steering.form.straight:
-        if angle < 0.5 or -steering.log_determinant < 2:
-            rival = own.rival(fitter.fitted(mode, widths, straight=False))
-            if rival and is_flatter(rival, own):
-                rival.run()
-                return rival
-    elif angle < 0.7 and fitter.target.can_straighten:
-        # A short trial flatters a form that keeps the drift: its steep places are rare.
-        rival = own.rival(fitter.fitted(mode, widths, straight=True))
-        if rival and rival.reaches(0.35 * angle):
+def _curved(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial | None:
+    """In place of a straight form that does poorly or has little to do, one that is flatter."""
+    if own.tuner.angle < 0.5 or -own.kernel.reference.steering.log_determinant < 2:
+        rival = own.rival(fitter.fitted(mode, widths, straight=False))
+        if rival and is_flatter(rival, own):
+            rival.run()
             return rival
-    return own
+    return None
 
 
 def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> Choice | None:
@@ -128,10 +134,6 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choic
         guided = fitter.guided([first.after(2), first.after(2), mode.snapshot], widths)
         if choice := if_close(fitter, guided, "guided", _CLOSE):
             return choice
-    best, straight = (
-        _other_form(fitter, first, mode, widths),
-        kernel.reference.steering.form.straight,
-    )
-    if best is not first and not straight:
-        return best.choice()
+    straight = kernel.reference.steering.form.straight
+    best = (straight and _curved(fitter, first, mode, widths)) or first
     return _broader(fitter, best, widths, straight) or best.choice()

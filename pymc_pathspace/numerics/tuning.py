@@ -110,9 +110,7 @@ def next_iterations(iterations: int, correlation: float, final: bool) -> int:
     """
     goal, tolerated = (0.25, 0.38) if final else (0.45, 0.7)
     if correlation > tolerated:
-        # If no earlier window saw trouble, one excursion probably made the last look slow.
-        correlation = min(correlation, 0.6 if final and iterations == 1 else 0.9)
-        iterations = math.ceil(iterations * math.log(goal) / math.log(correlation) - 0.3)
+        iterations = math.ceil(iterations * math.log(goal) / math.log(min(correlation, 0.9)) - 0.3)
     elif correlation < 0.05:
         iterations = math.ceil(0.6 * iterations)
     return iterations
