@@ -156,7 +156,8 @@ def _rejections(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]:
             chains[nonfinite.any(axis=(1, 2))],
             f"Proposals rejected for overflow or NaN: {nonfinite.sum():.0f} ({{chains}}). Use a "
             "finer grid if the scheme is unstable, lower= for a state that must stay positive, "
-            "and priors that keep the likelihood defined.",
+            "and priors that keep the likelihood defined. If a Potential of -inf is meant to "
+            "reject them, they do no harm.",
         )
 
 

@@ -79,6 +79,8 @@ class Progress:
     #: The number of modes with appreciable mass that the search met.
     modes: int = 1
     iterations: int = 1
+    #: Its angle is the share of the length to go, which is less if boundaries block most paths.
+    reach: AngleTuner = field(default_factory=lambda: AngleTuner(0.5, angle=1.0, largest=1.0))
     tuned: int = 0
     thetas: list[Array] = field(default_factory=list)
     series: list[Array] = field(default_factory=list)
@@ -146,7 +148,7 @@ class Chain:
         Without noise every chain finds the same optima, so they may share a list of those `known`.
         """
         if not self.target.layout.differentiable:
-            self._start_without_gradient(position)
+            self._start_from_the_prior(position)
             return
         if position is not None:  # The user may mean to choose a mode, and guidance covers all.
             self._may_glide = False
@@ -161,12 +163,16 @@ class Chain:
         else:
             optima = [] if known is None or smoother.noisy else known
             optima[:] = optima or search.widely(self.prior.thetas)
-        if not optima:
-            raise NoStartError
         masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
         masses[masses < _NEGLIGIBLE] = 0.0
-        self.start_at(optima[self.rng.choice(len(optima), p=masses / masses.sum())])
-        self.progress.modes = int(np.count_nonzero(masses))
+        try:
+            if not optima:
+                raise NoStartError
+            self.start_at(optima[self.rng.choice(len(optima), p=masses / masses.sum())])
+        except NoStartError:  # No Gaussian fits, as on a barrier between wells.
+            self._start_from_the_prior(position)
+        if self.progress.kind != "guided":
+            self.progress.modes = max(1, int(np.count_nonzero(masses)))
 
     def start_at(self, optimum: Optimum) -> None:
         """Start at a draw around an optimum, with the reference that moves furthest."""
@@ -192,7 +198,7 @@ class Chain:
         elif not (self.method.fitted and self.method.trajectories):
             self._pilot(2 * _PILOT)
 
-    def _start_without_gradient(self, position: Array | None) -> None:
+    def _start_from_the_prior(self, position: Array | None) -> None:
         target = self.target
         reference = without_gradient(target, self.prior, None, self.prior.thetas)
         kernel, best, least = Kernel(target, reference, gradient=False), None, np.inf
@@ -231,7 +237,8 @@ class Chain:
 
     def _move(self) -> Move:
         chosen, progress = self.method.angle, self.progress
-        return Move(chosen or progress.tuner.angle, progress.length, self.method.kicks, not chosen)
+        length = progress.length * progress.reach.angle
+        return Move(chosen or progress.tuner.angle, length, self.method.kicks, not chosen)
 
     def draw(self) -> Outcome:
         """Make the transitions for one stored draw."""
@@ -249,6 +256,7 @@ class Chain:
             goal = progress.tuner.goal
             progress.tuner.goal = max(goal, min(goal + 0.02, 0.96))
         progress.tuner.update(outcome.accuracy - 3 * bool(outcome.divergences))
+        progress.reach.update(1 - outcome.blocked)
         progress.thetas.append(self.target.theta_of(self.snapshot).copy())
         progress.series.append(self.snapshot[self._watched])
         progress.outcomes.append(outcome)
@@ -269,6 +277,7 @@ class Chain:
         progress = self.progress
         if last:
             progress.tuner.settle()
+            progress.reach.settle()
             progress.snapshots = []
             vars(self).pop("_fitter", None)  # Its work arrays are large, and needed no more.
         if len(progress.series) < 15:
@@ -302,7 +311,7 @@ class Chain:
         if last and not self.method.trajectories:
             # Single steps stick now and then for longer than tuning shows.
             if self.progress.kind == "guided":
-                count = max(count, min(4, int((1.05 - acceptance) / 0.1)))
+                count = max(count, int((1.05 - acceptance) / 0.1))
             elif acceptance < 0.9:
                 count *= 2
         if last and self.target.stacks and self.target.layout.differentiable:
@@ -319,7 +328,7 @@ class Chain:
         fitter, widths = self._fitter, progress.reference.frame.scale
         snapshots = [*progress.snapshots, self.snapshot]
         choice, mode = None, progress.mode
-        if mode is not None and self.method.trajectories:
+        if self.method.fitted and self.method.trajectories:
             own = Trial(self.kernel, self.rng, self.angle)
             choice = rescue(fitter, own, mode, snapshots, draws, self._may_glide)
         if choice:

@@ -64,6 +64,12 @@ class Form(Enum):
         gives the path back only to round-off."""
     STRAIGHT_EXACT = "The same map through the true step, for dynamics that magnify round-off."
     GUIDED = "For a scalar path: as STATE, with terms that are not linear in it; see `guide`."
+    GUIDED_FINELY = "The same with twice the terms, for narrow barriers."
+
+    @property
+    def degree(self) -> int:
+        """That of the polynomial in a guided form's pull, and 0 for the others."""
+        return {Form.GUIDED: 7, Form.GUIDED_FINELY: 15}.get(self, 0)
 
     @property
     def straight(self) -> bool:
@@ -104,10 +110,10 @@ class Feedback:
 
     def dialled_columns(self, form: Form) -> int:
         """The number of leading gains on which a dial acts."""
-        return guide.PULL.stop if form is Form.GUIDED else self.width
+        return guide.widths(form.degree)[0] if form.degree else self.width
 
     def _columns(self, form: Form) -> int:
-        width = guide.WIDTH if form is Form.GUIDED else self.width
+        width = guide.widths(form.degree)[1] if form.degree else self.width
         return width + (form is not Form.FIXED) * self.dials * self.dialled_columns(form)
 
     def access(self, form: Form) -> Access:
@@ -182,7 +188,7 @@ class Feedback:
             pull = centre + times(gain, z) - drift.change
             return times(scale, eta) + drift.noise_for(pull), scale, 0.0
         units = values([divide(1.0, level) for level in self._levels(step, form)])
-        if form is Form.GUIDED and depends_on(STATE, *step.state):
+        if form.degree and depends_on(STATE, *step.state):
             xi, slope, log_factor = guide.guided(row, z[0], eta[0], units[0])
             return values([xi]), values([[slope]]), log_factor
         rows = np.column_stack([centre * units, scale, gain * units[:, None]])
@@ -197,7 +203,7 @@ class Feedback:
             centre, gain, scale = self._dialled(form)
             rest = centre + self._drifts[step].root.item() * (scale * read(NOISE, 0))
             state = [rest + (1 + gain) * read(STATE, 0)]
-        if form is Form.GUIDED and step.log_weight != 0:
+        if form.degree and step.log_weight != 0:
             state = with_noise_last(step, xi) or state
         weight = weight - 0.5 * dot(xi, xi) + log_jacobian
         return Step(tuple(state), weight, record=tuple(xi), log_jacobian=log_jacobian)

@@ -10,15 +10,18 @@ from typing import Any
 
 from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select
 
-PULL_DEGREE, SCALE_DEGREE = 7, 3
-#: A row of gains holds a, K and S, and P's terms. No dial acts on the rest: the factor and offset
-#: that give u, and Q's terms.
-PULL = slice(3, 3 + PULL_DEGREE)
-WINDOW = slice(PULL.stop, PULL.stop + 2)
-SCALE = slice(WINDOW.stop, WINDOW.stop + SCALE_DEGREE)
-WIDTH = SCALE.stop
+SCALE_DEGREE = 3
 #: The most that the sizes of Q's terms may add up to.
 LEEWAY = 0.33
+
+
+def widths(degree: int) -> tuple[int, int]:
+    """For a P of this degree: the gains on which dials act, and all of them.
+
+    The first are a, K and S, and P's terms. The rest are the factor and offset that give u, and Q's
+    terms.
+    """
+    return 3 + degree, 5 + degree + SCALE_DEGREE
 
 
 def _clipped(x: Value, low: float, high: float) -> Value:
@@ -43,11 +46,11 @@ def _logarithm(factor: Value) -> Value:
 
 def guided(row: Values, z: Value, eta: Value, unit: Value) -> tuple[Value, Value, Value]:
     """The noise xi, its slope in eta, and log Q. The pull is multiplied by `unit`."""
-    (a, K, S), (factor, offset) = row[: PULL.start], row[WINDOW]
+    (a, K, S), (factor, offset, *scale) = row[:3], row[-2 - SCALE_DEGREE :]
     u = _clipped(offset + factor * z, -1.0, 1.0)
-    terms = [1.0, *row[SCALE]]
+    terms = [1.0, *scale]
     # One polynomial, whose terms need not wait for the state.
-    pull = [a * unit, *(row[PULL] * unit)]
+    pull = [a * unit, *(row[3 : -2 - SCALE_DEGREE] * unit)]
     joined = [p + (S * eta) * q for p, q in zip_longest(pull, terms, fillvalue=0.0)]
     joined[0] += (K * unit) * z
     Q = _polynomial(terms, u)

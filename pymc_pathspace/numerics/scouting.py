@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.control import controllable
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.fitting.search import Optimum
@@ -23,17 +24,35 @@ from pymc_pathspace.numerics.trials import (
 )
 
 #: Acceptance rates of independent paths. A Gaussian's tails are trusted only if it is near exact.
-_EXACT, _SURE, _CLOSE = 0.97, 0.75, 0.55
+#: A guide is good enough not to refine, better than HMC, or better than HMC whose step collapsed.
+_EXACT, _GOOD, _CLOSE, _TOLERABLE = 0.97, 0.8, 0.55, 0.25
 #: With HMC's steps as long as this, nonlinear feedback would cost more than it saves.
 _EASY = 0.4
 #: Tuned angles at which another form is tried, and a broad reference.
 _SHORT, _COLLAPSED = 0.16, 0.08
 
 
+def _guided(fitter: Fitter, snapshots: list[Array], widths: Array, least: float) -> Choice | None:
+    """A guided reference, if the target allows one whose paths are accepted at least so often."""
+    if not controllable(fitter.target):
+        return None
+    # With dials, the error that they leave is the larger.
+    plain = least if fitter.target.parameters else _GOOD
+    choice = if_close(fitter, fitter.guided(snapshots, widths), "guided", plain)
+    if choice or fitter.target.parameters:
+        return choice
+    return if_close(fitter, fitter.guided(snapshots, widths, Form.GUIDED_FINELY), "guided", least)
+
+
 def rescue(
-    fitter: Fitter, own: Trial, mode: Array, snapshots: list[Array], draws: Array, glide: bool
+    fitter: Fitter,
+    own: Trial,
+    mode: Array | None,
+    snapshots: list[Array],
+    draws: Array,
+    glide: bool,
 ) -> Choice | None:
-    """A reference that does better than one at a mode, whose step has shrunk in tuning.
+    """A better reference than one, perhaps at a `mode`, whose step has shrunk in tuning.
 
     A short trial misses the rare steep places that do this, above all in a form that keeps a
     drift with several wells.
@@ -41,19 +60,20 @@ def rescue(
     (steering, frame), angle, target = own.kernel.reference, own.tuner.angle, fitter.target
     widths = np.maximum(frame.scale, draws.std(axis=0))
     collapsed = angle < _COLLAPSED
-    guide = collapsed and glide and controllable(target)
-    guided = fitter.guided(snapshots, widths) if guide else None
-    if choice := if_close(fitter, guided, "guided", _CLOSE):
+    if collapsed and glide and (choice := _guided(fitter, snapshots, widths, _TOLERABLE)):
         return choice
+    if mode is None:
+        return None
     if angle < _SHORT and target.can_straighten and not steering.form.straight:
         centre = fitter.smoother.fit(draws.mean(axis=0), mode)
         rival = own.rival(centre and fitter.fitted(centre, widths, draws, straight=True))
         if rival and rival.reaches(1.5 * angle):
             return rival.choice()
-    if collapsed and target.can_straighten:
-        rival = own.rival(fitter.brownian(snapshots, widths, draws))
+    if collapsed:
+        kind: Kind = "brownian" if target.can_straighten else "prior"
+        rival = own.rival(getattr(fitter, kind)(snapshots, widths, draws))
         if rival and rival.reaches(2.5 * angle):
-            return rival.choice("brownian")
+            return rival.choice(kind)
     return None
 
 
@@ -65,7 +85,7 @@ def guided_start(fitter: Fitter) -> Choice | None:
     quiet = fitter.smoother.solved(np.zeros(target.size))
     if quiet[ENERGY] == np.inf:
         return None
-    return if_close(fitter, fitter.guided([quiet], np.zeros(0)), "guided", _SURE)
+    return _guided(fitter, [quiet], np.zeros(0), _CLOSE)
 
 
 def _independent(fitter: Fitter, mode: Mode) -> Choice | None:
@@ -73,9 +93,7 @@ def _independent(fitter: Fitter, mode: Mode) -> Choice | None:
     target, none = fitter.target, np.zeros(0)
     gaussian = Reference(mode.steering, Frame.of(np.zeros(target.size), none))
     choice = if_close(fitter, gaussian, "fitted", _EXACT)
-    if choice or not controllable(target):
-        return choice
-    return if_close(fitter, fitter.guided([mode.snapshot], none), "guided", _CLOSE)
+    return choice or _guided(fitter, [mode.snapshot], none, _CLOSE)
 
 
 def _curved(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial | None:
@@ -131,8 +149,8 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choic
     if not (compare and fitter.smoother.noisy):
         return first.choice()
     if glide and target.parameters and controllable(target) and first.tuner.angle < _EASY:
-        guided = fitter.guided([first.after(2), first.after(2), mode.snapshot], widths)
-        if choice := if_close(fitter, guided, "guided", _CLOSE):
+        snapshots = [first.after(2), first.after(2), mode.snapshot]
+        if choice := _guided(fitter, snapshots, widths, _CLOSE):
             return choice
     straight = kernel.reference.steering.form.straight
     best = (straight and _curved(fitter, first, mode, widths)) or first

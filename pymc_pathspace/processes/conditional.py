@@ -42,9 +42,10 @@ def declare_conditional(
     continuation = Continuation()
     flat = continuation.at(declared, Points(numbers.ravel(), codes.ravel()))
     dim = _time_dim(model, name, declared.axes, times, numbers, dims)
+    fitted = set(model.root.basic_RVs)
     noises = _register_noise(model, name, continuation.noises) if continuation.noises else {}
     result = in_model(model, flat.reshape(numbers.shape + declared.axes.shape), noises)
-    mark_forecast(result, name)
+    mark_forecast(result, name, fitted)
     leading = grid.dims[: numbers.ndim - 1]
     return pm.Deterministic(name, result, dims=(*leading, dim, *declared.axes.dims))
 

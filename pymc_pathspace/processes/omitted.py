@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_pathspace.graph.static import is_draw
 from pymc_pathspace.processes.declared import declared_in
 
 _PASS = "pathspace_refuse_omitted"
@@ -35,9 +36,14 @@ def mark_omitted(model: Any, kept: Collection[str]) -> None:
         variable.tag.omitted = variable.name not in kept
 
 
-def mark_forecast(forecast: Variable, name: str) -> None:
-    """Note that a variable continues a fitted path."""
+def mark_forecast(forecast: Variable, name: str, fitted: Collection[Variable]) -> None:
+    """Note that a variable continues a path of these `fitted` variables, with fresh noise."""
     forecast.tag.forecast = name
+    for x in ancestors([forecast]):
+        if x in fitted:
+            x.tag.source = True
+        elif is_draw(x):
+            x.tag.fresh = True
     # Not at import, which changes nothing; and first, while each random variable is one node.
     if _PASS not in optdb:
         optdb.register(_PASS, _refuse_omitted, "fast_run", "fast_compile", position=-1)
@@ -51,15 +57,21 @@ def _parents(x: Variable) -> list[Variable]:
 def _refuse_omitted(fgraph: FunctionGraph) -> None:
     used = list(walk(fgraph.outputs, _parents))
     # A variable that the result does hold is an input, which has no owner.
-    redrawn = [x for x in used if x.owner is not None and getattr(x.tag, "omitted", False)]
-    reads_no_result = all(isinstance(x, SharedVariable) for x in fgraph.inputs)
-    if not redrawn or (reads_no_result and set(redrawn) <= set(fgraph.outputs)):
-        return  # the second case is a draw of the whole prior
+    drawn = [x for x in used if x.owner is not None and not hasattr(x.tag, "fresh")]
+    redrawn = [x for x in drawn if getattr(x.tag, "omitted", False)]
+    if not all(isinstance(x, SharedVariable) for x in fgraph.inputs):
+        # The graph reads some result, which need not be the latest, or one of ours.
+        sources = (x for x in drawn if hasattr(x.tag, "source"))
+        redrawn = redrawn or [x for x in sources if x not in fgraph.outputs]
+    elif set(redrawn) <= set(fgraph.outputs):  # a draw of the whole prior
+        return
+    if not redrawn:
+        return
     names = sorted(str(x.name) for x in redrawn)
     for forecast in (x for x in used if x.owner is not None and hasattr(x.tag, "forecast")):
         message = (
             f"the forecast {forecast.tag.forecast!r} would draw {names} from the prior, because "
-            "var_names left them out of this model's latest result. Sample again with them in "
+            "the result lacks them, or their inputs have changed. Sample again with them in "
             "var_names. To draw from the prior on purpose, ask for them as well."
         )
         # PyTensor would only log an exception that a rewrite raises.

@@ -21,6 +21,10 @@ from pymc_pathspace.sampling.trace import LeanTrace, Recorder
 def recorded_variables(model: Any, var_names: Sequence[str] | None) -> list[Any]:
     """The variables that a result holds. A path brings all that its forecasts need."""
     known = {variable.name: variable for variable in model.unobserved_RVs}
+    if isinstance(var_names, str):
+        var_names = [var_names]
+    if var_names is not None and not len(var_names):
+        raise ValueError("var_names is empty, so nothing would be kept. None keeps everything.")
     if unknown := [name for name in var_names or () if name not in known]:
         raise KeyError(f"var_names has {unknown}, but the model's variables are {list(known)}.")
     wanted = set(known) if var_names is None else with_sources(model, var_names)

@@ -87,3 +87,13 @@ def test_a_thinned_result_leaves_other_draws_alone():
         assert predict(whole, ["later"])["later"].min() > 8
         assert "later" in pm.sample_prior_predictive(2, **QUIET).prior
     assert shape_of(model["y_later"]) == (2,)
+
+
+def test_the_refusal_outlasts_a_later_run_and_spares_the_forecasts_own_noise():
+    process, model = drifting()
+    with model:
+        process.conditional("later", [2, 3])
+        thin, kept = (run(model, draws=5, var_names=name) for name in ("mu", "x"))
+        assert predict(kept, ["later"])["later"].min() > 8
+        with pytest.raises(ValueError, match=r"would draw \['x'\]"):
+            predict(thin, ["later"])

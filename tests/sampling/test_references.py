@@ -102,3 +102,29 @@ def test_the_logarithm_of_a_scale_gets_a_skewed_reference():
     draws = np.log(run(model, step, draws=4000).posterior["scale"])
     assert step.progress.reference.frame.skews[0] < -0.15
     assert_moments(draws, special.digamma(1), np.pi / 6**0.5)
+
+
+def test_a_long_bridge_between_deep_wells_matches_its_lattice_marginals():
+    n, h = 600, 20 / 600
+    with pm.Model() as model:
+        well = ps.Diffusion(lambda x, t: 2 * x * (1 - x**2), 0.5, -1.0, end=1.0, scheme="euler")
+        well.prior("x", ps.Grid(0, n * h, n))
+    states = np.linspace(-2, 2, 161)
+    moves = stats.norm.pdf(
+        states, (states + h * 2 * states * (1 - states**2))[:, None], 0.5 * h**0.5
+    )
+    draws = run(model).posterior["x"]
+    for k in (60, 150, 300):
+        before, after = (np.linalg.matrix_power(0.025 * moves, steps) for steps in (k, n - k))
+        assert_moments(draws[..., k], *weighted_moments(states, before[40] * after[:, 120]))
+
+
+def test_a_mode_that_the_data_cut_off_is_reported_even_by_one_chain():
+    with pm.Model() as model:
+        well = ps.Diffusion(lambda x, t: 2 * x * (1 - x**2), 0.5, 0.1)
+        x = well.prior("x", ps.Grid(0, 4, 200))
+        pm.Normal("y", x[50::50] ** 2, 0.1, observed=[1, 1.2, 0.8, 1])
+    idata = run(model, draws=200, chains=1)
+    assert [finding.kind for finding in ps.check(idata)] == ["modes"]
+    with pytest.raises(ValueError, match="sample_tempered"):
+        ps.log_evidence(idata, model)

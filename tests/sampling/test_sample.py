@@ -132,3 +132,11 @@ def test_var_names_keep_chosen_times_or_a_path_with_its_hidden_states():
     path, ends = (run(model, draws=5, var_names=[name]).posterior for name in ("x", "ends"))
     assert (set(path.data_vars), set(ends.data_vars)) == ({"x", "x_state"}, {"ends"})
     np.testing.assert_array_equal(ends["ends"], path["x"][..., [0, -1]])
+
+
+@pytest.mark.parametrize(
+    "options", [{"chains": 0}, {"draws": -1}, {"draws": 1e2}, {"tune": 1.5}, {"var_names": []}]
+)
+def test_impossible_counts_are_refused_by_name(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        run(observed_end(), **options)

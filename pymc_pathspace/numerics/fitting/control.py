@@ -10,7 +10,7 @@ one well only.
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -31,19 +31,16 @@ _STATES = 40
 MAX_ROWS = 100_000
 #: A window leaves out this probability on each side.
 _OUTSIDE = 5e-4
-_POINTS = np.linspace(-1, 1, 13)
 #: The columns of a table: the next state and its slope in xi, then the energy and two derivatives.
 _NEXT, _SLOPE, _ENERGY, _FORCE, _BEND = range(5)
 
 
-def _projection(degree: int) -> Array:
-    """From values at `_POINTS` to a polynomial's terms. The middle of a window matters most."""
-    weights = np.sqrt(1.05 - _POINTS**2)
-    powers = np.vander(_POINTS, degree + 1, increasing=True)
+@cache
+def _projection(degree: int, count: int) -> Array:
+    """From evenly spaced values in a window to a polynomial's terms. The middle matters most."""
+    points = np.linspace(-1, 1, count)
+    weights, powers = np.sqrt(1.05 - points**2), np.vander(points, degree + 1, increasing=True)
     return (np.linalg.pinv(weights[:, None] * powers) * weights).T
-
-
-_LINE, _PULL, _SCALE = map(_projection, (1, guide.PULL_DEGREE, guide.SCALE_DEGREE))
 
 
 @lru_cache(maxsize=16)
@@ -219,30 +216,50 @@ class Controller:
         kept = self.states[first:end], tables[first:end], forces[first:end]
         return kept if end - first >= _STATES // 2 else None
 
-    def fit(self, theta: Array, near: Array) -> Mode | None:
-        """The gains for these parameters, in the windows of the first call."""
+    def _solve(self, theta: Array) -> tuple[Array, Array, _Policy] | None:
+        """The states at which the model is finite, its tables there, and the best policy."""
         if (found := self._tabulate(theta)) is None:
             return None
-        (states, tables, forces), target = found, self.target
-        low, spacing, (count, rows) = states[0], states[1] - states[0], forces.shape
-        policy = _Policy(*np.empty((2, rows, count)))
-        _backward(tables, forces, low, spacing, policy, *np.zeros((2, count)))
-        if not abs(policy.mean.sum()) < np.inf:
+        states, tables, forces = found
+        policy = _Policy(*np.empty((2, *forces.T.shape)))
+        room = np.zeros((2, len(states)))
+        _backward(tables, forces, states[0], states[1] - states[0], policy, *room)
+        return (states, tables, policy) if abs(policy.mean.sum()) < np.inf else None
+
+    def _place_windows(self, states: Array, tables: Array, policy: _Policy) -> bool:
+        """Returns whether they used so little of the lattice that it has been narrowed."""
+        ends, spacing, count = np.zeros((len(policy.mean), 2)), states[1] - states[0], len(states)
+        _forward(tables, states[0], spacing, policy, ends, *np.full((2, count), 1 / count))
+        radius = np.maximum(0.5 * (ends[:, 1:] - ends[:, :1]), 1.0)
+        self._windows = states[0] + spacing * ends.mean(axis=1, keepdims=True), spacing * radius
+        low, high = max(ends[1:].min() - 2, 0), min(ends[1:].max() + 2, count - 1)
+        if narrowed := high - low < 0.65 * _STATES:
+            self.states = states[0] + spacing * np.linspace(low, high, _STATES)
+        return bool(narrowed)
+
+    def fit(self, form: Form, theta: Array, near: Array) -> Mode | None:
+        """The gains of a guided form for these parameters, in the windows of the first call."""
+        solved, target = self._solve(theta), self.target
+        for _ in range(3 * (self._windows is None)):
+            if not (solved and self._place_windows(*solved)):
+                break
+            solved = self._solve(theta)
+        if solved is None or self._windows is None:
             return None
-        if self._windows is None:
-            ends = np.zeros((rows, 2))
-            _forward(tables, low, spacing, policy, ends, *np.full((2, count), 1 / count))
-            radius = np.maximum(0.5 * (ends[:, 1:] - ends[:, :1]), 1.0)
-            self._windows = low + spacing * ends.mean(axis=1, keepdims=True), spacing * radius
+        states, _, policy = solved
+        low, spacing = states[0], states[1] - states[0]
         centre, radius = self._windows
-        places = (centre - low + radius * _POINTS) / spacing
+        count = max(13, form.degree**2 // 5)
+        places = (centre - low + radius * np.linspace(-1, 1, count)) / spacing
         means, sds = np.empty((2, *places.shape))
         _interpolate(policy.mean, places, means)
         _interpolate(policy.sd, places, sds)
         near = near.copy()
         target.theta_of(near)[:] = theta
         means *= target.along(near, 0, self.feedback.levels(), 1)
-        pull, scale, slope = means @ _PULL, sds @ _SCALE, np.minimum(means @ _LINE[:, 1:], 0.0)
+        pull = means @ _projection(form.degree, count)
+        scale = sds @ _projection(guide.SCALE_DEGREE, count)
+        slope = np.minimum(means @ _projection(1, count)[:, 1:], 0.0)
         # The part of the pull that holds the path back goes on beyond the window.
         pull[:, 1:2] -= slope
         offset, S = pull[:, :1] - slope * centre / radius, scale[:, :1]
@@ -251,4 +268,4 @@ class Controller:
         gains = np.hstack([offset, slope / radius, S, pull[:, 1:], *window, terms])
         if not (S.min() > 0 and abs(gains.sum()) < np.inf):
             return None
-        return Mode(near, Steering(Form.GUIDED, (gains,), target.prior.dials, np.log(S).sum()))
+        return Mode(near, Steering(form, (gains,), target.prior.dials, np.log(S).sum()))

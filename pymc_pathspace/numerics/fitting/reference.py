@@ -185,13 +185,15 @@ class Fitter:
         steering = steer(target, mode, form, fit, np.minimum(0.2, 0.5 * self.scale))
         return self._around_draws(steering, snapshots, widths, draws)
 
-    def guided(self, snapshots: list[Array], widths: Array) -> Reference | None:
+    def guided(
+        self, snapshots: list[Array], widths: Array, form: Form = Form.GUIDED
+    ) -> Reference | None:
         """Nonlinear feedback for a controllable target, around the last snapshot's parameters."""
         target, theta = self.target, self.target.theta_of(snapshots[-1])
-        fit = Controller(target, snapshots, self.rng).fit
+        fit = partial(Controller(target, snapshots, self.rng).fit, form)
         if (mode := fit(theta, snapshots[-1])) is None:
             return None
-        steering = steer(target, mode, Form.GUIDED, fit, np.minimum(widths, 0.5 * self.scale))
+        steering = steer(target, mode, form, fit, np.minimum(widths, 0.5 * self.scale))
         return Reference(steering, Frame.of(_centre(target, theta), np.diag(widths)))
 
     def guided_again(self, last: Reference, snapshots: list[Array], draws: Array) -> Reference:
@@ -201,7 +203,7 @@ class Fitter:
         if gaps.max(initial=0) > 0.7:
             centre = snapshots[-1].copy()
             self.target.theta_of(centre)[:] = draws.mean(axis=0)
-            last = self.guided([*snapshots, centre], frame.scale) or last
+            last = self.guided([*snapshots, centre], frame.scale, last.steering.form) or last
         return last._replace(frame=frame)
 
     def _around_draws(

@@ -18,7 +18,10 @@ from pymc_pathspace.numerics.fitting.curvature import (
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, steer
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY
+from pymc_pathspace.numerics.target import ENERGY, LOG_LIKELIHOOD
+
+#: A dip in the log likelihood that a chain seldom crosses.
+_BARRIER = 8.0
 
 type Horizons = Sequence[int | None] | None
 
@@ -194,7 +197,7 @@ class Search:
         starts = (self.smoother.solved(np.concatenate([theta, quiet])) for theta in thetas)
         if self.smoother.noisy:
             optimum = self._polished(next(filter(None, map(self._first, starts)), None))
-            return [optimum] if optimum else []
+            return self._with_rivals(optimum) if optimum else []
         first, *others = starts
         others.sort(key=lambda start: start[ENERGY])
         chosen = [first, *others[: 400 // (40 + len(self.scale))]]
@@ -203,6 +206,37 @@ class Search:
             at = self._moved(self.target.theta_of(start), start, None)
             found += filter(None, [at and self._climb(at, known=found)])
         return self._distinct(found)
+
+    def _barrier(self, own: Array, other: Array) -> float:
+        """How far the log likelihood dips on the straight way between two snapshots' paths."""
+        target, fits = self.target, []
+        target.theta[:] = target.theta_of(own)
+        for share in np.linspace(0, 1, 7):
+            between = target.paths_of(own + share * (other - own))
+            for given, path in zip(target.given, between, strict=True):
+                given[:] = path
+            finite = target.energy(target.at_given) < np.inf
+            fits.append(target.snapshot[LOG_LIKELIHOOD] if finite else -np.inf)
+        before, after = np.maximum.accumulate(fits), np.maximum.accumulate(fits[::-1])[::-1]
+        return float(np.nan_to_num(np.minimum(before, after) - fits).max())
+
+    def _with_rivals(self, optimum: Optimum) -> list[Optimum]:
+        """Add the modes that the data cut off from this one, as data on a square do.
+
+        They are sought from draws of the prior, but only from those beyond a dip in the likelihood.
+        """
+        found, theta = [optimum], self.target.theta_of(optimum.mode.snapshot)
+        for noise in self.rng.standard_normal((3, len(self.noise))):
+            for sign in (1, -1):
+                start = self.smoother.solved(np.concatenate([theta, sign * noise]))
+                if not self._barrier(optimum.mode.snapshot, start) > _BARRIER / 2:
+                    continue
+                at = self._estimate(self.smoother.fit(theta, start))
+                if at and all(
+                    self._barrier(x.mode.snapshot, at.mode.snapshot) > _BARRIER for x in found
+                ):
+                    found += filter(None, [self._climb(at, iterations=10)])
+        return sorted(found, key=lambda optimum: -optimum.log_mass)
 
     def _gap(self, a: Optimum, b: Optimum) -> float:
         """The largest difference of the parameters, in the second one's sds."""

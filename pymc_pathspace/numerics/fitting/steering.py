@@ -46,7 +46,7 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
 def _converted(target: Target, mode: Mode, form: Form) -> dict[int, Array]:
     found = _present(mode)
     for i, gains in found.items():
-        if form not in (Form.NOISE, Form.GUIDED):
+        if form is not Form.NOISE and not form.degree:
             loop = target.stacks[i].feedback.conversion(form)
             found[i] = target.along(mode.snapshot, i, loop, gains.shape[1], gains)
     return found
