@@ -113,8 +113,11 @@ def _next_terms(
 ) -> tuple[Value, Value]:
     """What a scalar's mean and root gain, from h f, l, h f', h^2 f f'' and l^2 f''."""
     square = slope * slope
+    # Where the cell is too wide for the series, these terms would only hasten an overflow.
+    size = square + turn * turn
+    trust = divide(16.0, 16 + size * size)
     mean = move * (square / 6 + turn / 24) + (0.25 * h) * (slope * bend)
-    return mean, l * (square * (5 / 24) + turn / 12)
+    return trust * mean, (trust * l) * (square * (5 / 24) + turn / 12)
 
 
 def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
