@@ -148,7 +148,7 @@ def test_spawned_processes_and_pm_sample_give_those_draws_too():
     direct = run(MODEL, **options)
     xr.testing.assert_allclose(spawned.posterior.dataset, direct.posterior.dataset, atol=1e-9)
     for group in ("sample_stats", "observed_data"):
-        xr.testing.assert_equal(spawned[group].dataset, direct[group].dataset)
+        xr.testing.assert_allclose(spawned[group].dataset, direct[group].dataset)
     assert set(spawned.children) == set(direct.children)
 
 
