@@ -308,7 +308,10 @@ class Chain:
             # No earlier window saw trouble, so one excursion probably made this one look slow.
             correlation = min(correlation, 0.6)
         count = next_iterations(self.progress.iterations, correlation, last)
-        if last and not self.method.trajectories:
+        if last and self.method.trajectories:
+            # Short steps show a posterior far from Gaussian, with slow parts that go unwatched.
+            count = max(count, 1 + (self.angle < 0.66) + (self.angle < 0.5))
+        elif last:
             # Single steps stick now and then for longer than tuning shows.
             if self.progress.kind == "guided":
                 count = max(count, int((1.05 - acceptance) / 0.1))

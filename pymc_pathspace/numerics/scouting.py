@@ -27,7 +27,7 @@ from pymc_pathspace.numerics.trials import (
 #: A guide is good enough not to refine, better than HMC, or better than HMC whose step collapsed.
 _EXACT, _GOOD, _CLOSE, _TOLERABLE = 0.97, 0.8, 0.55, 0.25
 #: With HMC's steps as long as this, nonlinear feedback would cost more than it saves.
-_EASY = 0.4
+_EASY = 0.3
 #: Tuned angles at which another form is tried, and a broad reference.
 _SHORT, _COLLAPSED = 0.16, 0.08
 
@@ -36,6 +36,8 @@ def _guided(fitter: Fitter, snapshots: list[Array], widths: Array, least: float)
     """A guided reference, if the target allows one whose paths are accepted at least so often."""
     if not controllable(fitter.target):
         return None
+    if fitter.target.parameters and fitter.target.recursions[0].gaussian:
+        return None  # The trouble is then in the parameters, which kicks move better.
     # With dials, the error that they leave is the larger.
     plain = least if fitter.target.parameters else _GOOD
     choice = if_close(fitter, fitter.guided(snapshots, widths), "guided", plain)
