@@ -34,8 +34,11 @@ class SnapshotRecorder:
             """Indexing compiles much faster than reshaping."""
             recursion, grid = posterior.layout.stacks[key[0]].feedback.recursion, grids[key[0]]
             width = recursion.noises if key[1] == "noise" else recursion.states
-            self._shapes[key] = (*grid.shape, width)
+            whole = columns == slice(0, width)
+            self._shapes[key] = like.type.shape if whole else (*grid.shape, width)
             table = inputs.setdefault(key, pt.tensor(dtype="float64", shape=self._shapes[key]))
+            if whole:
+                return table
             part = table[..., columns if like.ndim >= table.ndim else columns.start]
             return part.reshape(like.type.shape) if like.ndim > table.ndim else part
 

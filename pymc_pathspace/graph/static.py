@@ -43,13 +43,14 @@ def is_traced(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype == object
 
 
-def _value_parents(x: Variable) -> list[Variable]:
+def value_parents(x: Variable) -> list[Variable]:
+    """The variables whose values, and not just their shapes, this one is computed from."""
     return [] if x.owner is None or isinstance(x.owner.op, Shape | Shape_i) else x.owner.inputs
 
 
 def is_constant(variable: Variable) -> bool:
     """Whether the variable depends on nothing but constants and shapes."""
-    found = walk([variable], _value_parents)
+    found = walk([variable], value_parents)
     return all(x.owner is not None or isinstance(x, Constant) for x in found)
 
 
@@ -61,7 +62,7 @@ def is_draw(variable: Variable) -> bool:
 def foreign_draws(variables: Sequence[Variable], model: Any) -> list[Variable]:
     """The random variables that these depend on and that the model does not know."""
     known = set(model.root.basic_RVs)
-    found = walk(variables, lambda x: [] if is_draw(x) else _value_parents(x))
+    found = walk(variables, lambda x: [] if is_draw(x) else value_parents(x))
     return [x for x in found if is_draw(x) and x not in known]
 
 

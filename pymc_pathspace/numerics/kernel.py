@@ -119,6 +119,8 @@ def _kick_and_rotate(state: State, velocity: Array, kick: float, angle: float) -
 @part
 def _kick(state: State, velocity: Array, kick: float) -> float:
     """Returns the kinetic energy afterwards."""
+    if kick == 0:
+        return 0.5 * inner(velocity, velocity)
     force, squares = state.force, 0.0
     for i in range(len(velocity)):
         velocity[i] += kick * force[i]

@@ -87,7 +87,7 @@ def guided_start(fitter: Fitter) -> Choice | None:
     quiet = fitter.smoother.solved(np.zeros(target.size))
     if quiet[ENERGY] == np.inf:
         return None
-    return _guided(fitter, [quiet], np.zeros(0), _CLOSE)
+    return _guided(fitter, [fitter.smoother.on_data(quiet), quiet], np.zeros(0), _CLOSE)
 
 
 def _independent(fitter: Fitter, mode: Mode) -> Choice | None:

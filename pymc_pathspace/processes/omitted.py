@@ -13,9 +13,8 @@ from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_pathspace.graph.static import is_draw
+from pymc_pathspace.graph.static import is_draw, value_parents
 from pymc_pathspace.processes.declared import declared_in
 
 _PASS = "pathspace_refuse_omitted"
@@ -49,13 +48,9 @@ def mark_forecast(forecast: Variable, name: str, fitted: Collection[Variable]) -
         optdb.register(_PASS, _refuse_omitted, "fast_run", "fast_compile", position=-1)
 
 
-def _parents(x: Variable) -> list[Variable]:
-    return [] if x.owner is None or isinstance(x.owner.op, Shape | Shape_i) else x.owner.inputs
-
-
 @graph_rewriter
 def _refuse_omitted(fgraph: FunctionGraph) -> None:
-    used = list(walk(fgraph.outputs, _parents))
+    used = list(walk(fgraph.outputs, value_parents))
     # A variable that the result does hold is an input, which has no owner.
     drawn = [x for x in used if x.owner is not None and not hasattr(x.tag, "fresh")]
     redrawn = [x for x in drawn if getattr(x.tag, "omitted", False)]

@@ -160,7 +160,7 @@ class PathStep(BlockedStep):
             chain = Chain(target, self.priors.for_chain(target, point), self.method, self.rng)
             chain.restore(self._stored)
             return chain
-        # Drawing normals is a large part of the work, and this generator is the fastest.
+        # The chain gets a generator of its own, of the fastest kind.
         self.rng = np.random.Generator(np.random.SFC64(self.rng.integers(2**63, size=4)))
         chain = Chain(target, self.priors.for_chain(target, point), self.method, self.rng)
         position = posterior.position(point)
@@ -223,22 +223,22 @@ class PathStep(BlockedStep):
     def _stats(self, chain: Chain, outcome: Outcome) -> dict[str, Any]:
         log = *outcome, chain.snapshot[LOG_DENSITY], chain.snapshot[LOG_LIKELIHOOD]
         stats = self.stats(log, chain.angle, chain.progress.modes) | {"warning": None}
-        for message in () if self.tune else self.advice(outcome.nonfinite > 0):
-            if message[:20] not in self._advised:
-                self._advised.add(message[:20])
+        for topic, message in ({} if self.tune else self.advice(outcome.nonfinite > 0)).items():
+            if topic not in self._advised:
+                self._advised.add(topic)
                 return stats | {"warning": SamplerWarning(WarningType.BAD_PARAMS, message, "warn")}
         return stats
 
-    def advice(self, failed: bool) -> list[str]:
-        """What only the step can know, given whether any proposal had no finite density."""
-        messages, modes = [], self.progress.modes if self.progress else 1
+    def advice(self, failed: bool) -> dict[str, str]:
+        """What only the step can know, by topic. A proposal `failed` if it had no density."""
+        messages, modes = {}, self.progress.modes if self.progress else 1
         if modes > 1:
-            messages.append(
+            messages["modes"] = (
                 f"The posterior has at least {modes} modes with appreciable mass, and a chain "
                 "stays in one. Use ps.sample_tempered to weigh them."
             )
         if failed and (error := self.posterior.function.error):
-            messages.append(f"The model raised {error!r}. Such proposals are rejected.")
+            messages["error"] = f"The model raised {error!r}. Such proposals are rejected."
         return messages
 
     @staticmethod

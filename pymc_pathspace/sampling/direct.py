@@ -7,6 +7,7 @@ result, which forked processes share. The seeds and the transitions are the same
 
 import logging
 import multiprocessing
+import os
 import signal
 import time
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ from pymc.util import get_random_generator
 from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.recorder import SnapshotRecorder
 from pymc_pathspace.numerics.fitting.search import Optimum
-from pymc_pathspace.numerics.kernel import LOG_WIDTH, entry
+from pymc_pathspace.numerics.kernel import LOG_WIDTH, Outcome, entry
 from pymc_pathspace.sampling.base import PathStep
 from pymc_pathspace.sampling.result import Draws, allocate, assemble, zeros
 
@@ -93,7 +94,8 @@ class Run:
             self._done[number] += len(block)
             count = min(8 * count, 1 + int(count * _PATIENCE / (time.monotonic() - begun + 1e-9)))
             yield
-        self._advice += step.advice(failed=log[self.tune :, 3].any())
+        failures = log[self.tune :, Outcome._fields.index("nonfinite")]
+        self._advice += step.advice(failed=failures.any()).values()
 
     def _in_turn(self) -> Iterator[None]:
         for number in range(self.chains):
@@ -167,7 +169,7 @@ def _work(number: int) -> list[str]:
     (run,), parent = _inherited, multiprocessing.parent_process()
     for _ in run.chain(number):
         if parent and not parent.is_alive():
-            raise SystemExit
+            os._exit(1)  # The pool would catch an exception, and wait for work for ever.
     return run._advice
 
 

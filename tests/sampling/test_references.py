@@ -128,3 +128,15 @@ def test_a_mode_that_the_data_cut_off_is_reported_even_by_one_chain():
     assert [finding.kind for finding in ps.check(idata)] == ["modes"]
     with pytest.raises(ValueError, match="sample_tempered"):
         ps.log_evidence(idata, model)
+
+
+def test_data_draw_the_path_into_a_well_that_the_prior_seldom_visits():
+    n, h, states = 200, 0.02, np.linspace(-2, 2, 161)
+    with pm.Model() as model:
+        well = ps.Diffusion(lambda x, t: 2 * x * (1 - x**2), 0.42, 1.0, scheme="euler")
+        pm.Normal("y", well.prior("x", ps.Grid(0, n * h, n))[-1], 0.45, observed=-1.0)
+    means = states + h * 2 * states * (1 - states**2)
+    moves = 0.025 * stats.norm.pdf(states, means[:, None], 0.42 * h**0.5)
+    weights = np.linalg.matrix_power(moves, n)[120] * stats.norm.pdf(-1, states, 0.45)
+    assert 0.1 < weights[states < 0].sum() / weights.sum() < 0.9
+    assert_moments(run(model).posterior["x"][..., -1], *weighted_moments(states, weights))

@@ -184,16 +184,17 @@ class Controller:
         low, high = seen.min(), seen.max()
         rows, free = target.recursions[0].rows, [np.array([low, high])]
         target.theta[:] = target.theta_of(snapshots[-1])
-        # A well that the chain has not seen is one that the prior visits.
-        for _ in range(4 if rows > 4000 else 8):
-            noise = rng.standard_normal(rows)
+        # A well that the chain has not seen is one that the prior visits, if with louder noise.
+        loudness = 1.0 if target.recursions[0].linear else 2.0
+        for pair in range(4 if rows > 4000 else 8):
+            noise = loudness ** (pair % 2) * rng.standard_normal(rows)
             for sign in (1, -1):
                 target.position[target.parameters :] = sign * noise
                 target.at_prior()
-                free.append(target.paths_of(target.snapshot)[0].ravel().copy())
-        states = np.concatenate(free)
-        states = states[abs(states) < np.inf]
-        reach = 2 * (high - low) if len(snapshots) > 1 else np.inf
+                path = target.paths_of(target.snapshot)[0]
+                free.append(np.array([path.min(), path.max()]))
+        states = np.array([ends for ends in free if np.isfinite(ends).all()])
+        reach = 2 * (high - low) if target.parameters else np.inf
         low, high = max(states.min(), low - reach), min(states.max(), high + reach)
         self.states = np.linspace(1.15 * low - 0.15 * high, 1.15 * high - 0.15 * low, _STATES)
 

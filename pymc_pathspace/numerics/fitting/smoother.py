@@ -203,6 +203,13 @@ class Smoother:
             target.paths_of(result)[i][:], target.noises_of(result)[i][:] = guess, 0.0
         return result
 
+    def on_data(self, near: Array) -> Array:
+        """A snapshot whose observed nodes have been moved to where the likelihood alone wants."""
+        result = near.copy()
+        self.target.theta[:] = self.target.theta_of(near)
+        self._towards_data(self.target.paths_of(result))
+        return result
+
     def best_of(self, mode: Mode, other: Mode) -> Mode:
         """A mode with the other's paths in each stretch of time where they differ and do better.
 
