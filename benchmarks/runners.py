@@ -1,5 +1,6 @@
 """Timed runs of this library: two chains, one after the other, on one core."""
 
+import gc
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ def run_pathspace(case: Case, seeds: Sequence[int], draws: int = DRAWS) -> Itera
     step = warm_step(model, case.variables)
     setup = time.process_time() - begun
     for seed in seeds:
+        gc.collect()  # A result holds cycles, so the one before would still take up memory.
         begun, wall = time.process_time(), time.perf_counter()
         idata = sample(model, draws, step=step, var_names=case.variables, random_seed=seed)
         total = time.process_time() - begun
@@ -26,6 +28,7 @@ def run_pathspace(case: Case, seeds: Sequence[int], draws: int = DRAWS) -> Itera
         seconds = idata.posterior.attrs["sampling_time"] * total / (time.perf_counter() - wall)
         found = {name: idata.posterior[name].to_numpy() for name in case.variables}
         evaluations = float(idata.sample_stats["n_steps"].sum())
+        del idata
         yield Run(found, evaluations, seconds, setup + total - seconds)
 
 
