@@ -41,6 +41,8 @@ _WINDOWS_WITHOUT_GRADIENT = (0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.5, 0.8)
 _PILOT = 24
 #: Limits for one stored draw. Work is evaluations times the size of the position.
 _MAX_EVALUATIONS, _MAX_WORK = 400, 4e7
+#: In a larger position, transitions cost too much to be added as a precaution.
+_MAX_CAUTIOUS_SIZE = 20_000
 #: About what storing a draw costs, in the units of `Target.work`.
 _OPERATIONS_OF_A_DRAW = 20_000
 #: Modes with less than this share of the largest one's mass are ignored.
@@ -310,7 +312,8 @@ class Chain:
         count = next_iterations(self.progress.iterations, correlation, last)
         if last and self.method.trajectories:
             # Short steps show a posterior far from Gaussian, with slow parts that go unwatched.
-            count = max(count, 1 + (self.angle < 0.66) + (self.angle < 0.5))
+            small = self.target.size <= _MAX_CAUTIOUS_SIZE
+            count = max(count, 1 + small * ((self.angle < 0.66) + (self.angle < 0.5)))
         elif last:
             # Single steps stick now and then for longer than tuning shows.
             if self.progress.kind == "guided":
