@@ -33,6 +33,7 @@ from pytensor.tensor.type_other import NoneTypeT
 
 from pymc_pathspace.graph.intrinsics import attempt, copy_out, pointer
 from pymc_pathspace.graph.solve import Programs
+from pymc_pathspace.graph.vector_math import vector_mode
 from pymc_pathspace.numerics.binding import ENTRY, Arrays, Binding
 
 _OBJECT_MODE = "Numba will use object mode"
@@ -69,7 +70,7 @@ class NativeFunction:
             self.function = compile_graph(
                 list(inputs.values()),
                 list(outputs.values()),
-                mode=mode or "NUMBA",
+                mode=mode or vector_mode(),
                 on_unused_input="ignore",
                 trust_input=True,
                 random_seed=0,

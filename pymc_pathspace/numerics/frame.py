@@ -1,7 +1,8 @@
 """The affine map from the sampler's white coordinates w to the position (theta, eta).
 
-``v = w + U' (D - 1) U w`` corrects a few directions. Then ``theta = centre + scale warp(root v)``
-on the parameters, and ``eta = centre + v + shear' (theta - centre)`` on the noise.
+``v = w + U' (D - 1) U w`` corrects a few directions of eta. Then
+``theta = centre + scale warp(root v)`` on the parameters, and
+``eta = centre + v + shear' (theta - centre)`` on the noise.
 """
 
 from __future__ import annotations
@@ -111,10 +112,10 @@ def copy(target: Array, source: Array) -> None:
 
 
 @part
-def _stretch(frame: Frame, v: Array) -> None:
+def _add_stretch(frame: Frame, v: Array, result: Array) -> None:
     for j in range(len(frame.stretches)):
         direction = frame.directions[j]
-        add_multiple(v, (frame.stretches[j] - 1) * inner(direction, v), direction)
+        add_multiple(result, (frame.stretches[j] - 1) * inner(direction, v), direction)
 
 
 @part
@@ -123,19 +124,19 @@ def place(frame: Frame, w: Array, position: Array, room: Array) -> float:
 
     `room` has two rows for the parameters. The second keeps the warps' log slopes.
     """
-    count, theta, log_jacobian = len(frame.scale), room[0], 0.0
-    copy(position, w)
-    _stretch(frame, position)
-    copy(theta, position)
+    count, centre, log_jacobian = len(frame.scale), frame.centre, 0.0
+    for i in range(len(w)):
+        position[i] = centre[i] + w[i]
+    _add_stretch(frame, w, position)
     for i in range(count):
-        mixed = inner(frame.root[i], theta) if len(frame.root) else theta[i]
+        mixed = inner(frame.root[i], w) if len(frame.root) else w[i]
         warped, room[1, i] = warp(mixed, frame.skews[i])
-        position[i] = frame.scale[i] * warped
+        offset = frame.scale[i] * warped
+        position[i] = centre[i] + offset
         log_jacobian += room[1, i]
-    for i in range(len(frame.shear)):
-        first, end = frame.spans[i, 0], frame.spans[i, 1]
-        add_multiple(position[count + first : count + end], position[i], frame.shear[i][first:])
-    add_multiple(position, 1.0, frame.centre)
+        if len(frame.shear):
+            first, end = frame.spans[i, 0], frame.spans[i, 1]
+            add_multiple(position[count + first : count + end], offset, frame.shear[i][first:])
     return log_jacobian
 
 
@@ -143,10 +144,11 @@ _place = compiled(place.py_func)
 
 
 @part
-def pull_back(frame: Frame, gradient: Array, result: Array, room: Array) -> None:
-    """After `place`, write the gradient in w of an energy less the log Jacobian of the warps."""
+def pull_back(frame: Frame, gradient: Array, w: Array, force: Array, room: Array) -> None:
+    """After `place`, write the gradient of an energy, less |w|^2 / 2 and the warps' part."""
     count, theta = len(frame.scale), room[0]
-    copy(result, gradient)
+    for i in range(len(w)):
+        force[i] = gradient[i] - w[i]
     copy(theta, gradient)
     for i in range(len(frame.shear)):
         first, end = frame.spans[i, 0], frame.spans[i, 1]
@@ -156,7 +158,7 @@ def pull_back(frame: Frame, gradient: Array, result: Array, room: Array) -> None
         if frame.skews[i] != 0:
             slope = math.exp(room[1, i])
             theta[i] = theta[i] * slope - 2 * frame.skews[i] / (slope + 1 / slope)
-        result[i] = 0.0 if len(frame.root) else theta[i]
+        force[i] = (0.0 if len(frame.root) else theta[i]) - w[i]
     for i in range(len(frame.root)):
-        add_multiple(result[:count], theta[i], frame.root[i])
-    _stretch(frame, result)
+        add_multiple(force[:count], theta[i], frame.root[i])
+    _add_stretch(frame, gradient, force)

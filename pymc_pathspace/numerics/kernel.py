@@ -6,6 +6,9 @@ angle, which solves the Gaussian part exactly, and kicks again. With kicks of ta
 - several steps are Hilbert-space HMC (Beskos, Pinski, Sanz-Serna and Stuart, 2011);
 - one step is the preconditioned Crank-Nicolson step of the Langevin SPDE;
 - one step without kicks is pCN (Cotter, Roberts, Stuart and White, 2013).
+
+Where Phi is nearly flat, most transitions instead propose an independent draw, which needs no
+gradient. Its parameters have Student's tails, so that a chain seldom sticks in those of the target.
 """
 
 import math
@@ -17,7 +20,7 @@ import numpy as np
 from numba import typeof
 
 from pymc_pathspace.numerics.binding import compiled, invoke, part
-from pymc_pathspace.numerics.frame import Frame, add_multiple, copy, inner, place, pull_back
+from pymc_pathspace.numerics.frame import Frame, copy, inner, place, pull_back
 from pymc_pathspace.numerics.normals import Bits, fill_normal, uniform
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, LOG_LIKELIHOOD, Reference, Target
@@ -29,14 +32,18 @@ _SHORT, _SHORT_SHARE = 0.4, 0.125
 DIVERGENCE = 1000.0
 MAX_STEPS = 256
 LOG_WIDTH = 7
+#: Marks a force that is out of date.
+_UNKNOWN = math.inf
 
 
 class Model(NamedTuple):
-    """A compiled model: its address, and tables for the energy alone and for a snapshot too."""
+    """A compiled model: its address, and tables for what an evaluation is to write."""
 
     address: int
+    #: The energy and any gradient; those and a snapshot; a snapshot alone.
     brief_table: int
     full_table: int
+    plain_table: int
     position: Array
     gradient: Array
     snapshot: Array
@@ -60,6 +67,8 @@ class Move(NamedTuple):
     kicks: bool
     #: Whether a single step varies its angle, around `angle` but never past a quarter turn.
     jittered: bool = True
+    #: The share of transitions that propose an independent draw.
+    independent: float = 0.0
 
 
 class Outcome(NamedTuple):
@@ -102,8 +111,7 @@ def _evaluate(frame: Frame, model: Model, state: State, table: int, gradient: bo
     if not invoke(model.address, (table,)):
         return np.nan
     if gradient:
-        pull_back(frame, model.gradient, state.force, model.room)
-        add_multiple(state.force, -1.0, state.w)
+        pull_back(frame, model.gradient, state.w, state.force, model.room)
     model.snapshot[ENERGY] -= log_jacobian
     return model.snapshot[ENERGY]
 
@@ -181,9 +189,49 @@ def _accept(arrays: _Arrays, gradient: bool) -> None:
 
 
 @part
+def _freedom(parameters: int) -> int:
+    """Student's degrees of freedom. With fewer, his tails would cost too many rejections."""
+    return 6 + 2 * parameters
+
+
+@part
+def _log_weight(state: State, energy: float, parameters: int) -> float:
+    """The target's log density over that of an independent proposal."""
+    theta, eta, freedom = state.w[:parameters], state.w[parameters:], _freedom(parameters)
+    tails = (freedom + parameters) * math.log1p(inner(theta, theta) / freedom)
+    return 0.5 * (inner(eta, eta) + tails) - energy
+
+
+@part
+def _independent(arrays: _Arrays, bits: Bits, outcome: Array) -> None:
+    """Adds to the fields of an `Outcome`."""
+    frame, model, state, trial = arrays[:4]
+    count, product = len(frame.scale), 1.0
+    fill_normal(bits, trial.w)
+    for _ in range(_freedom(count) // 2):
+        product *= 1 - uniform(bits)
+    factor = math.sqrt(-0.5 * _freedom(count) / math.log(product))
+    for i in range(count):
+        trial.w[i] *= factor
+    energy = _evaluate(frame, model, trial, model.plain_table, False)
+    gain = _log_weight(trial, energy, count) - _log_weight(state, state.snapshot[ENERGY], count)
+    probability = math.exp(min(0.0, gain)) if _is_finite(gain) else 0.0
+    outcome[0] += probability
+    outcome[1] += 1
+    # Far in Student's tails, a model may fail where no trajectory would go.
+    outcome[3] += factor < 1.2 and not _is_finite(gain)
+    if uniform(bits) < probability:
+        _accept(arrays, False)
+        state.force[0] = _UNKNOWN
+
+
+@part
 def _transition(arrays: _Arrays, move: Move, bits: Bits, outcome: Array) -> None:
     """Adds to the fields of an `Outcome`."""
     frame, model, state, trial, velocity = arrays
+    if move.kicks and state.force[0] == _UNKNOWN:
+        _evaluate(frame, model, state, model.brief_table, True)
+        outcome[1] += 1
     fill_normal(bits, velocity)
     copy(trial.w, state.w)
     if move.kicks:
@@ -221,7 +269,10 @@ def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink,
         for i in range(len(row)):
             row[i] = 0.0
         for _ in range(iterations):
-            _transition(arrays, move, bits, row)
+            if move.independent and uniform(bits) < move.independent:
+                _independent(arrays, bits, row)
+            else:
+                _transition(arrays, move, bits, row)
         row[0] /= iterations
         row[4] /= iterations
         row[5], row[6] = state.snapshot[LOG_DENSITY], state.snapshot[LOG_LIKELIHOOD]
@@ -235,7 +286,7 @@ def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink,
 @cache
 def entry() -> Callable[..., int]:
     """`_draws` for our types. Inferring them at each call would take as long as a step."""
-    vector, matrix, integers = np.zeros(0), np.zeros((0, 0)), (0, 0, 0)
+    vector, matrix, integers = np.zeros(0), np.zeros((0, 0)), (0, 0, 0, 0)
     state, model = State(*[vector] * 3), Model(*integers, vector, vector, vector, matrix)
     arrays = _Arrays(Frame.of(vector, vector), model, state, state, vector)
     examples = arrays, Move(0.0, 0.0, True), Bits(0, 0), 0, _NO_SINK, matrix
@@ -249,9 +300,9 @@ class Kernel:
         self.target, self.reference, self._gradient = target, reference, gradient
         brief = target.bind(reference.steering, gradient=gradient)
         full = target.bind(reference.steering, gradient=gradient, snapshot=True)
-        self._bindings = brief, full
+        self._bindings = brief, full, target.bind(reference.steering, snapshot=True)
         self._rng: np.random.Generator | None = None
-        tables = brief.table_address, full.table_address
+        tables = [binding.table_address for binding in self._bindings]
         arrays = target.position, target.gradient, target.snapshot, np.zeros((2, target.parameters))
         self.model = Model(full.address, *tables, *arrays)
         self.state = State(*map(np.zeros, (target.size, target.size, len(target.snapshot))))

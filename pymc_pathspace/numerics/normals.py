@@ -1,36 +1,35 @@
 """Random numbers inside compiled code, from the bits of a NumPy generator.
 
-Drawing the velocity costs as much as evaluating a simple model. This is Marsaglia and Tsang's
-ziggurat, as in NumPy, but with finer layers, no branch for the sign, and its bits made in line by
-Doty-Humphrey's SFC64, which the generator seeds at each call.
+Drawing normals one by one costs as much as evaluating a simple model. Here Box and Muller's
+transform runs on vectors, in single precision, on words from Steele, Lea and Flood's SplitMix,
+which the generator seeds at each call. No draw lies beyond 6.6 standard deviations.
 """
 
 import ctypes
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from pymc_pathspace.numerics.binding import invoke, part
 from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.symbolic.elementary import instruction, polynomial
+from pymc_pathspace.numerics.symbolic.instructions import DOUBLE, INTEGER
 
-#: The tail begins where that many layers just reach the top.
-_LAYERS, _TAIL = 1024, 4.038849846109505
-
-
-def _edges() -> Array:
-    """The right edges of layers of equal area under exp(-x^2 / 2), from the base up."""
-    height = math.exp(-0.5 * _TAIL**2)
-    area = _TAIL * height + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
-    edges = [area / height, _TAIL]
-    while len(edges) < _LAYERS:
-        height += area / edges[-1]
-        edges.append(math.sqrt(-2 * math.log(height)))
-    return np.array([*edges, 0.0])
-
-
-_EDGES = _edges()
-_HEIGHTS = np.exp(-0.5 * _EDGES**2)
+#: One transform is a long chain of operations, so several registers' worth run side by side.
+_PAIRS = 32
+_WORDS, _HALVES, _SINGLES, _DOUBLES = (
+    ir.VectorType(kind, _PAIRS) for kind in (INTEGER, ir.IntType(32), ir.FloatType(), DOUBLE)
+)
+_STRIDE = 0x9E3779B97F4A7C15 - 2**64
+#: Series in the square of x: of sin(x) / x, cos(x) and atanh(x) / x.
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
+_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(7)]
+_ATANH = [1 / (2 * k + 1) for k in range(5)]
 
 
 class Bits(NamedTuple):
@@ -53,35 +52,56 @@ def uniform(bits: Bits) -> float:
     return (invoke(bits.function, (bits.state,)) >> 11) * 2.0**-53 + 0.5
 
 
-@part
-def _beyond_the_core(bits: Bits, x: float, layer: int) -> float:
-    """Finish a draw that fell at the edge of its layer. NaN if it is rejected."""
-    if layer > 0:
-        low, high = _HEIGHTS[layer], _HEIGHTS[layer + 1]
-        return x if low + uniform(bits) * (high - low) < math.exp(-0.5 * x * x) else math.nan
-    while True:
-        excess = -math.log1p(-uniform(bits)) / _TAIL
-        if excess * excess < -2 * math.log1p(-uniform(bits)):
-            return math.copysign(_TAIL + excess, x)
+def _words(b: ir.IRBuilder, counter: ir.Value) -> ir.Value:
+    """SplitMix's next words."""
+    first = b.insert_element(_WORDS(None), counter, INTEGER(0))
+    offsets = _WORDS([k * _STRIDE % 2**64 for k in range(_PAIRS)])
+    word = b.add(b.shuffle_vector(first, first, _HALVES(None)), offsets)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        word = b.mul(b.xor(word, b.lshr(word, _WORDS(shift))), _WORDS(factor))
+    return word
+
+
+def _radius(b: ir.IRBuilder, count: ir.Value) -> ir.Value:
+    """The root of -2 log(u), with u = (count + 1/2) / 2^31."""
+    u = polynomial(b, [2.0**-32, 2.0**-31], b.sitofp(count, _SINGLES))
+    bits, root_half = b.bitcast(u, _HALVES), int(np.float32(0.5**0.5).view(np.int32))
+    exponent = b.ashr(b.sub(bits, _HALVES(root_half)), _HALVES(23))
+    mantissa = b.bitcast(b.sub(bits, b.shl(exponent, _HALVES(23))), _SINGLES)
+    t = b.fdiv(b.fsub(mantissa, _SINGLES(1.0)), b.fadd(mantissa, _SINGLES(1.0)))
+    octaves = b.fmul(b.sitofp(exponent, _SINGLES), _SINGLES(-math.log(4)))
+    rest = polynomial(b, [-4 * term for term in _ATANH], b.fmul(t, t))
+    return instruction(b, "sqrt", instruction(b, "fmuladd", t, rest, octaves))
+
+
+@intrinsic
+def _write_pairs(typing_context: Any, counter: Any, address: Any, count: Any) -> Any:
+    """Write the draws that follow a counter to an address, but no more than `count`."""
+
+    def generate(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        word = _words(b, args[0])
+        high, low = b.trunc(b.lshr(word, _WORDS(32)), _HALVES), b.trunc(word, _HALVES)
+        angle = b.fmul(b.sitofp(low, _SINGLES), _SINGLES(math.pi / 2**32))
+        radius = _radius(b, b.and_(high, _HALVES(2**31 - 1)))
+        # The angle covers half a turn, and the spare bit chooses which half.
+        radius = instruction(b, "copysign", radius, b.bitcast(high, _SINGLES))
+        square = b.fmul(angle, angle)
+        sides = polynomial(b, _COSINE, square), b.fmul(angle, polynomial(b, _SINE, square))
+        out, spare = b.inttoptr(args[1], _DOUBLES.as_pointer()), cgutils.alloca_once(b, _DOUBLES, 2)
+        short = b.icmp_signed("<", args[2], INTEGER(2 * _PAIRS))
+        for i, side in enumerate(sides):
+            place = b.gep(b.select(short, spare, out), [INTEGER(i)])
+            b.store(b.fpext(b.fmul(radius, side), _DOUBLES), place, align=8)
+        with b.if_then(short):
+            cgutils.raw_memcpy(b, out, spare, args[2], 8)
+
+    return types.void(types.int64, types.int64, types.int64), generate
 
 
 @part
 def fill_normal(bits: Bits, out: Array) -> None:
-    """Fill an array with standard normal draws."""
-    a = np.uint64(invoke(bits.function, (bits.state,)))
-    b = np.uint64(invoke(bits.function, (bits.state,)))
-    c = np.uint64(invoke(bits.function, (bits.state,)))
-    counter = filled = np.uint64(0)
-    while filled < np.uint64(len(out)):
-        counter += np.uint64(1)
-        word = a + b + counter
-        a, b = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3))
-        c = ((c << np.uint64(24)) | (c >> np.uint64(40))) + word
-        layer = word & np.uint64(_LAYERS - 1)
-        x = (np.int64(word) >> 11) * 2.0**-52 * _EDGES[layer]
-        if abs(x) >= _EDGES[layer + np.uint64(1)]:
-            x = _beyond_the_core(bits, x, np.int64(layer))
-            if x != x:
-                continue
-        out[filled] = x
-        filled += np.uint64(1)
+    """Fill a contiguous array with standard normal draws."""
+    counter, address = np.uint64(invoke(bits.function, (bits.state,))), np.int64(out.ctypes.data)
+    for i in range(0, len(out), 2 * _PAIRS):
+        _write_pairs(np.int64(counter), address + 8 * i, len(out) - i)
+        counter += np.uint64(_PAIRS) * np.uint64(_STRIDE)

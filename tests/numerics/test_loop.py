@@ -3,9 +3,11 @@
 from itertools import pairwise
 
 import numpy as np
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
+from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.numerics.binding import compiled
 from pymc_pathspace.numerics.normals import Bits, fill_normal
 from pymc_pathspace.numerics.symbolic.expression import Slot, apply, read
@@ -39,12 +41,31 @@ def test_segments_of_any_length_give_the_same_bits(reverse, layout):
         np.testing.assert_array_equal(solve(edges)[0], path)
 
 
-def test_the_vectorised_exponential_is_accurate():
-    x, y = np.linspace(-4, 4, 101), np.zeros(101)
-    body = ((Slot(1, 0), apply("small_exp", read(0, 0))),)
+def applied(name, x):
+    y, body = np.zeros(len(x)), ((Slot(1, 0), apply(name, read(0, 0))),)
     program = compile_loop(Loop((Buffer(1, Access.ROW),) * 2, (body,)))
-    run(program.address, np.array([[0, 0, 101]]), [x, y])
-    np.testing.assert_allclose(y, np.exp(x), rtol=1e-11)
+    run(program.address, np.array([[0, 0, len(x)]]), [x, y])
+    return y
+
+
+def test_the_exponential_for_small_arguments_is_accurate():
+    x = np.linspace(-4, 4, 101)
+    np.testing.assert_allclose(applied("small_exp", x), np.exp(x), rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "log1p"])
+def test_elementary_functions_match_the_c_library_in_loops_and_in_likelihoods(name):
+    sizes = np.concatenate([np.logspace(-323, 308, 5000), np.linspace(0, 750, 5000), [1, np.inf]])
+    x = np.concatenate([sizes, -sizes, np.linspace(0.5, 2, 1000), [np.nan]])
+    given, found = pt.vector(), np.zeros(len(x))
+    native = NativeFunction({0: given}, {0: getattr(pt, name)(given)})
+    (node,) = native.function.maker.fgraph.apply_nodes
+    assert node.op.scalar_op.original is getattr(pt, name).scalar_op
+    assert native.bind({0: x}, {0: found})()
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x)
+    for result in (applied(name, x), found):
+        np.testing.assert_allclose(result, expected, rtol=1e-15, atol=1e-323)
 
 
 def test_normal_draws_have_the_right_law_far_into_the_tails():
@@ -53,4 +74,13 @@ def test_normal_draws_have_the_right_law_far_into_the_tails():
     edges = np.concatenate([[-np.inf], np.linspace(-4.5, 4.5, 181), [np.inf]])
     counts, _ = np.histogram(draws, edges)
     assert stats.chisquare(counts, np.diff(stats.norm.cdf(edges)) * len(draws)).pvalue > 1e-3
-    assert abs(draws[1:] @ draws[:-1]) < 4 * len(draws) ** 0.5
+    for series in (draws, (draws**2 - 1) / 2**0.5):
+        for lag in (1, 32, 64):
+            assert abs(series[lag:] @ series[:-lag]) < 4 * len(draws) ** 0.5
+
+
+@pytest.mark.parametrize("count", [0, 1, 63, 64, 65])
+def test_normal_draws_fill_their_array_and_no_more(count):
+    rng, room = np.random.default_rng(0), np.zeros(200)
+    compiled(fill_normal.py_func)(Bits.of(rng), room[:count])
+    assert room[:count].all() and not room[count:].any()

@@ -244,7 +244,7 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 
 # "keep" is the identity, but is never fused with the operation that uses it. "snap" rounds
 # to 40 bits. Both serve to make two compiled copies of a chaotic recursion agree to the bit.
-# "small_exp" is an exponential that vectorises, with an error under 1e-11 for |x| < 4.
+# "small_exp" is a cheaper exponential, for small arguments.
 _OTHERS: dict[str, Callable[..., Any]] = {
     "reciprocal": np.reciprocal,
     "keep": float,

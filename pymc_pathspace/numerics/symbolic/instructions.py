@@ -4,20 +4,18 @@ Arithmetic is strict IEEE, with fused multiply-adds placed by the shape of the e
 So an expression gives the same bits in every loop that contains it, vectorised or not.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
+from pymc_pathspace.numerics.symbolic.elementary import FUNCTIONS, instruction
 from pymc_pathspace.numerics.symbolic.expression import COMPARISONS, Expression, Value, is_op
 
 LANES = 4
 DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
 VECTOR = ir.VectorType(DOUBLE, LANES)
-
-_INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "fmuladd"}
 
 type Operand = Callable[[Value], ir.Value]
 
@@ -62,8 +60,10 @@ class Builder(ir.IRBuilder):
             case "snap":  # Veltkamp's splitting
                 scaled = self.fmul(args[0], operand(2.0**13 + 1))
                 return self.fsub(scaled, self.fsub(scaled, args[0]))
-            case "small_exp":
-                return self._small_exp(args[0], operand)
+            case op if op in FUNCTIONS:
+                return FUNCTIONS[op](self, *args)
+            case "sqrt" | "fabs" | "floor" | "ceil" | "trunc":
+                return instruction(self, x.op, *args)
             case "select":
                 return self.select(self.fcmp_unordered("!=", args[0], operand(0.0)), *args[1:])
             case "call":
@@ -75,40 +75,25 @@ class Builder(ir.IRBuilder):
                 return self.select(compare(op, *args), operand(1.0), operand(0.0))
         return self._function(x.op, args)
 
-    def _small_exp(self, x: ir.Value, operand: Operand) -> ir.Value:
-        """The 16th power of the series for exp(x / 16), summed in pairs to keep chains short."""
-        terms = [operand(1 / (math.factorial(k) * 16**k)) for k in range(10)]
-        while len(terms) > 1:
-            pairs = zip(terms[::2], terms[1::2], strict=False)
-            odd = terms[-1:] * (len(terms) % 2)
-            terms = [self._function("fmuladd", [high, x, low]) for low, high in pairs] + odd
-            x = self.fmul(x, x)
-        (result,) = terms
-        for _ in range(4):
-            result = self.fmul(result, result)
-        return result
-
     def _sum(self, left: Any, right: Any, operand: Operand) -> ir.Value:
         for term, rest in ((right, left), (left, right)):
             product = term.args[0] if is_op(term, "neg") else term
             if is_op(product, "mul"):
                 u, v = map(operand, product.args)
                 signed = u if product is term else self.fneg(u)
-                return self._function("fmuladd", [signed, v, operand(rest)])
+                return instruction(self, "fmuladd", signed, v, operand(rest))
         return self.fadd(operand(left), operand(right))
 
     def _function(self, op: str, args: list[ir.Value]) -> ir.Value:
-        kind, name = args[0].type, op
-        if op in _INSTRUCTIONS:
-            name = f"llvm.{op}.{f'v{LANES}' if kind == VECTOR else ''}f64"
-        elif kind == VECTOR:
+        """Call the C library, lane by lane."""
+        if args[0].type == VECTOR:
             lanes = [[self.lane(arg, i) for arg in args] for i in range(LANES)]
             return self.pack([self._function(op, lane) for lane in lanes])
-        if name not in self.module.globals:
-            declared = ir.Function(self.module, ir.FunctionType(kind, [kind] * len(args)), name)
+        if op not in self.module.globals:
+            declared = ir.Function(self.module, ir.FunctionType(DOUBLE, [DOUBLE] * len(args)), op)
             for attribute in ("readnone", "nounwind"):
                 declared.attributes.add(attribute)
-        return self.call(self.module.globals[name], args)
+        return self.call(self.module.globals[op], args)
 
     def _external(self, x: Expression, args: list[ir.Value]) -> ir.Value:
         """Call through a table on the stack, so that threads can share the loop."""
