@@ -71,3 +71,5 @@ compiled = njit(cache=True, **_OPTIONS)
 allocating = njit(cache=True, **_OPTIONS | {"_nrt": True})
 #: For their parts. These compile faster, but a call from Python would crash.
 part = njit(no_cpython_wrapper=True, **_OPTIONS)
+#: For small parts of an inner loop, to which passing an array would cost more than their work.
+inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)

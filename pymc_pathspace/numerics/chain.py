@@ -6,22 +6,23 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from numpy.random import default_rng
 
+from pymc_pathspace.numerics.fitting.detours import Survey
 from pymc_pathspace.numerics.fitting.reference import (
     Fitter,
     Prior,
     with_gaussians,
     without_gradient,
 )
-from pymc_pathspace.numerics.fitting.search import Optimum, Search
-from pymc_pathspace.numerics.fitting.smoother import Smoother
+from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink, State
+from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.scouting import guided_start, rescue, scout
+from pymc_pathspace.numerics.routes import Routes
+from pymc_pathspace.numerics.scouting import rescue
+from pymc_pathspace.numerics.starting import Common, Start, Starter
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.trials import Choice, Kind, Trial
 from pymc_pathspace.numerics.tuning import (
@@ -32,6 +33,7 @@ from pymc_pathspace.numerics.tuning import (
     longest,
     next_iterations,
     next_length,
+    proposals,
     watched,
 )
 
@@ -39,31 +41,20 @@ from pymc_pathspace.numerics.tuning import (
 _WINDOWS = (0.2, 0.45, 0.75)
 _WINDOWS_WITHOUT_GRADIENT = (0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.5, 0.8)
 _PILOT = 24
+#: Among independent proposals, the trajectories for each draw. They explore the tails.
+_TRAJECTORIES = 0.1
+#: The tuning draws that a reference needs unless it is settled, and a settled one's least angle.
+_THOROUGH, _SETTLED_ANGLE = 300, 0.6
 #: Limits for one stored draw. Work is evaluations times the size of the position.
 _MAX_EVALUATIONS, _MAX_WORK = 400, 4e7
 #: In a larger position, transitions cost too much to be added as a precaution.
 _MAX_CAUTIOUS_SIZE = 20_000
 #: About what storing a draw costs, in the units of `Target.work`.
 _OPERATIONS_OF_A_DRAW = 20_000
-#: Modes with less than this share of the largest one's mass are ignored.
-_NEGLIGIBLE = 0.01
 
 
 class NoStartError(ValueError):
     """No point with a finite density was found."""
-
-
-class Method(NamedTuple):
-    """What the user chose. An angle or a number of iterations that is None is tuned."""
-
-    kicks: bool
-    trajectories: bool
-    fitted: bool
-    acceptance: float
-    angle: float | None = None
-    iterations: int | None = None
-    #: Whether to do without kicks if the reference is close enough.
-    gliding: bool = False
 
 
 @dataclass
@@ -80,7 +71,12 @@ class Progress:
     mode: Array | None = None
     #: The number of modes with appreciable mass that the search met.
     modes: int = 1
+    #: While most transitions are independent proposals: their acceptance probabilities in tuning.
+    rates: list[float] | None = None
+    routes: Routes | None = None
     iterations: int = 1
+    #: Whether the reference has so far shown no need to be fitted again.
+    settled: bool = False
     #: Its angle is the share of the length to go, which is less if boundaries block most paths.
     reach: AngleTuner = field(default_factory=lambda: AngleTuner(0.5, angle=1.0, largest=1.0))
     tuned: int = 0
@@ -101,7 +97,6 @@ class Chain:
     ) -> None:
         self.target, self.prior, self.method, self.rng = target, prior, method, rng
         self._watched = watched(target)
-        self._may_glide = method.fitted and (method.gliding or not method.kicks)
 
     @property
     def snapshot(self) -> Array:
@@ -115,8 +110,7 @@ class Chain:
 
     @cached_property
     def _fitter(self) -> Fitter:
-        smoother = Smoother(self.target)
-        return Fitter(smoother, self.prior.scale, self.rng, centred=not self.method.kicks)
+        return Starter(self.target, self.prior, self.method).fitter(self.rng)
 
     def _kernel(self, reference: Reference | None, at: Array, method: Method) -> Kernel | None:
         """A kernel at a snapshot, unless the reference failed or gives it no density."""
@@ -144,47 +138,32 @@ class Chain:
         self.kernel = kernel
 
     @np.errstate(all="ignore")
-    def start(self, position: Array | None = None, known: list[Optimum] | None = None) -> None:
-        """Start near a position, whose noise is the model's own, or else wherever the data say.
-
-        Without noise every chain finds the same optima, so they may share a list of those `known`.
-        """
-        if not self.target.layout.differentiable:
-            self._start_from_the_prior(position)
-            return
+    def start(self, position: Array | None = None, common: Common | None = None) -> None:
+        """Start near a position, whose noise is the model's own, or else wherever the data say."""
         if position is not None:  # The user may mean to choose a mode, and guidance covers all.
-            self._may_glide = False
-        if self._may_glide and (choice := guided_start(self._fitter)):
-            self._take(choice)
-            return
-        smoother = self._fitter.smoother
-        rng = self.rng if smoother.noisy else default_rng(0)
-        search = Search(smoother, self._fitter.scale, rng)
-        if position is not None:
-            optima = search.near(position)
-        else:
-            optima = [] if known is None or smoother.noisy else known
-            optima[:] = optima or search.widely(self.prior.thetas)
-        masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
-        masses[masses < _NEGLIGIBLE] = 0.0
+            self.method = self.method._replace(gliding=False)
+        starter, start = Starter(self.target, self.prior, self.method), None
+        if self.target.layout.differentiable and position is not None:
+            start = starter.near(position, self.rng)
+        elif self.target.layout.differentiable:
+            start = starter.anywhere(self.rng, common or Common.of_siblings(self.rng))
         try:
-            if not optima:
-                raise NoStartError
-            self.start_at(optima[self.rng.choice(len(optima), p=masses / masses.sum())])
+            self._enter(start)
         except NoStartError:  # No Gaussian fits, as on a barrier between wells.
             self._start_from_the_prior(position)
-        if self.progress.kind != "guided":
-            self.progress.modes = max(1, int(np.count_nonzero(masses)))
 
     def start_at(self, optimum: Optimum) -> None:
-        """Start at a draw around an optimum, with the reference that moves furthest."""
-        choice = scout(self._fitter, optimum, self.method.fitted, self._may_glide)
-        if choice is None:
+        """Start around an optimum."""
+        starter = Starter(self.target, self.prior, self.method)
+        self._enter(starter.at(Survey(optimum, []), self.rng))
+
+    def _enter(self, start: Start | None) -> None:
+        if start is None:
             raise NoStartError
-        if not self.method.fitted:
-            prior = self._fitter.prior([choice.snapshot], optimum.quadratic.sds())
-            choice = choice._replace(reference=prior, kind="prior")
-        self._take(choice, optimum.mode.snapshot)
+        self._take(start.choice, start.mode)
+        self.progress.routes, self.progress.modes = start.routes, start.modes
+        for _ in range(3):  # Other chains have the same start.
+            self.draw()
 
     def _take(self, choice: Choice, mode: Array | None = None) -> None:
         """Begin tuning afresh with a reference that trials have chosen."""
@@ -192,10 +171,12 @@ class Chain:
         if choice.close and method.kicks:
             method = method._replace(kicks=False, trajectories=False, acceptance=0.5)
         self._begin(self._kernel(choice.reference, choice.snapshot, method), method)
-        self.progress.kind = choice.kind
+        self.progress.kind, self.progress.settled = choice.kind, choice.settled
         self.progress.mode = mode if choice.kind == "fitted" else None
         self.progress.tuner.angle = choice.angle
-        if choice.close and not self.target.parameters:
+        if choice.independent:
+            self.progress.rates, self.progress.iterations = [], method.iterations or 2
+        elif choice.close and not self.target.parameters:
             self.progress.tuner.angle = self.progress.tuner.largest
         elif not (self.method.fitted and self.method.trajectories):
             self._pilot(2 * _PILOT)
@@ -240,18 +221,39 @@ class Chain:
     def _move(self) -> Move:
         chosen, progress = self.method.angle, self.progress
         length = progress.length * progress.reach.angle
-        return Move(chosen or progress.tuner.angle, length, self.method.kicks, not chosen)
+        share = 0.0 if progress.rates is None else 1 - _TRAJECTORIES / progress.iterations
+        return Move(chosen or progress.tuner.angle, length, self.method.kicks, not chosen, share)
 
     def draw(self) -> Outcome:
         """Make the transitions for one stored draw."""
-        return self.kernel.advance(self.rng, self._move(), self.progress.iterations)
+        progress = self.progress
+        if progress.routes is None:
+            return self.kernel.advance(self.rng, self._move(), progress.iterations)
+        outcome = progress.routes.advance(self.kernel, self.rng, self._move(), progress.iterations)
+        progress.reference = self.kernel.reference
+        return outcome
 
     def draw_into(self, sink: Sink, log: Array) -> int:
         """Make a stored draw for each row of a log, as `Kernel.draw` does."""
-        return self.kernel.draw(self.rng, self._move(), self.progress.iterations, sink, log)
+        if self.progress.routes is None:
+            return self.kernel.draw(self.rng, self._move(), self.progress.iterations, sink, log)
+        for done in range(len(log)):
+            log[done, : len(Outcome._fields)] = self.draw()
+            if not self.kernel.draw(self.rng, self._move(), 0, sink, log[done : done + 1]):
+                return done
+        return len(log)
 
-    def tune(self, total: int) -> Outcome:
-        """Make one of `total` tuning draws, and learn from it."""
+    def warm_up(self, total: int) -> Outcome:
+        """Make one of `total` tuning draws of a run. If they are few, each counts for several."""
+        worth = min(3, math.ceil(_THOROUGH / total)) if self.target.parameters else 1
+        if self.progress.settled:
+            return self.tune(worth * total, worth)
+        return [self.tune(worth * total) for _ in range(worth)][-1]
+
+    def tune(self, total: int, worth: int = 1) -> Outcome:
+        """Make a draw that counts for `worth` of `total`, and learn from it."""
+        if self.progress.rates is not None:
+            return self._watch(self.progress.rates, total, worth)
         progress, outcome = self.progress, self.draw()
         if self.method.trajectories and self.target.parameters and outcome.accuracy == 0:
             # A trajectory that blows up shows a funnel, whose neck needs shorter steps.
@@ -262,16 +264,35 @@ class Chain:
         progress.thetas.append(self.target.theta_of(self.snapshot).copy())
         progress.series.append(self.snapshot[self._watched])
         progress.outcomes.append(outcome)
-        progress.tuned += 1
+        progress.tuned += worth
         if progress.mode is None and self.target.parameters and progress.tuned % 10 == 0:
             progress.snapshots = [*progress.snapshots[-5:], self.snapshot.copy()]
-        shares = _WINDOWS if self.target.layout.differentiable else _WINDOWS_WITHOUT_GRADIENT
+        usual = _WINDOWS if self.target.layout.differentiable else _WINDOWS_WITHOUT_GRADIENT
+        shares = usual[1:2] if progress.settled else usual
         if progress.tuned == total:
             self._end_window(last=True)
         elif len(progress.series) >= 15 and any(
-            progress.tuned == int(share * total) for share in shares
+            0 <= progress.tuned - int(share * total) < worth for share in shares
         ):
             self._end_window(last=False)
+        return outcome
+
+    def _watch(self, rates: list[float], total: int, worth: int) -> Outcome:
+        """Make one transition, and give up independent proposals if they do worse than promised."""
+        progress = self.progress
+        progress.tuned += worth
+        fresh = progress.tuned // worth % 5 != 1
+        outcome = self.kernel.advance(self.rng, self._move()._replace(independent=float(fresh)))
+        if fresh:
+            rates.append(outcome.acceptance)
+        else:
+            progress.tuner.update(outcome.accuracy - 3 * bool(outcome.divergences))
+        if len(rates) > 20 and 0 <= progress.tuned - total // 2 < worth:
+            if np.mean(rates) < 0.5 or self.angle < 0.7 * _SETTLED_ANGLE:
+                progress.rates, progress.iterations = None, self.method.iterations or 1
+        elif len(rates) > 20 and progress.tuned == total:
+            progress.tuner.settle()
+            progress.iterations = self.method.iterations or proposals(rates)
         return outcome
 
     @np.errstate(all="ignore")
@@ -293,12 +314,14 @@ class Chain:
         if self.method.iterations is None and progress.length <= before[0]:
             cost = evaluations / progress.iterations
             progress.iterations = self._iterations(max(first, second), acceptance, cost, last)
-        if not last:
+        progress.settled &= self.angle > _SETTLED_ANGLE and max(first, second) < 0.5
+        if not (last or progress.settled):
             progress.tuner.settle()
             # The early draws may still be on their way. Without a gradient that takes long.
             forgotten = len(progress.thetas) // (5 if self.target.layout.differentiable else 2)
             progress.thetas = progress.thetas[forgotten:]
-            self._refit(np.array(progress.thetas))
+            if not (progress.routes and progress.routes.differ_at_the_start):
+                self._refit(np.array(progress.thetas))
         progress.outcomes = []
         if max(first, second) > 0.5 or before != (progress.length, progress.iterations):
             progress.series = []
@@ -313,7 +336,8 @@ class Chain:
         if last and self.method.trajectories:
             # Short steps show a posterior far from Gaussian, with slow parts that go unwatched.
             small = self.target.size <= _MAX_CAUTIOUS_SIZE
-            count = max(count, 1 + small * ((self.angle < 0.66) + (self.angle < 0.5)))
+            short = self.angle < (0.33 if self.progress.kind == "guided" else 0.55)
+            count = max(count, 1 + (small and short))
         elif last:
             # Single steps stick now and then for longer than tuning shows.
             if self.progress.kind == "guided":
@@ -322,7 +346,7 @@ class Chain:
                 count *= 2
         if last and self.target.stacks and self.target.layout.differentiable:
             # On a short path, transitions cost less than storing a draw does.
-            count = max(count, min(3, math.ceil(_OPERATIONS_OF_A_DRAW / (cost * self.target.work))))
+            count = max(count, min(2, math.ceil(_OPERATIONS_OF_A_DRAW / (cost * self.target.work))))
         return max(1, int(min(count, most)))
 
     def _refit(self, draws: Array) -> None:
@@ -336,7 +360,7 @@ class Chain:
         choice, mode = None, progress.mode
         if self.method.fitted and self.method.trajectories:
             own = Trial(self.kernel, self.rng, self.angle)
-            choice = rescue(fitter, own, mode, snapshots, draws, self._may_glide)
+            choice = rescue(fitter, own, mode, snapshots, draws, self.method.gliding)
         if choice:
             with suppress(NoStartError):
                 self._take(choice, mode)
@@ -354,4 +378,7 @@ class Chain:
             self._adopt(fitter.fitted(centre, widths, draws, straight))
 
     def _adopt(self, reference: Reference | None) -> None:
-        self._use(self._kernel(reference, self.snapshot, self.method) or self.kernel)
+        kernel, routes = self._kernel(reference, self.snapshot, self.method), self.progress.routes
+        if kernel and routes:
+            self.progress.routes = Routes.of(self._fitter, kernel.reference, routes.survey)
+        self._use(kernel or self.kernel)

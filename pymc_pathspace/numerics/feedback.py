@@ -49,6 +49,7 @@ from pymc_pathspace.numerics.transition import Triangular, dot, times
 
 #: With more states, undoing the drift costs too much.
 _MAX_STRAIGHT = 6
+_MAX_TILED = 200
 
 
 class Form(Enum):
@@ -65,11 +66,12 @@ class Form(Enum):
     STRAIGHT_EXACT = "The same map through the true step, for dynamics that magnify round-off."
     GUIDED = "For a scalar path: as STATE, with terms that are not linear in it; see `guide`."
     GUIDED_FINELY = "The same with twice the terms, for narrow barriers."
+    GUIDED_LIGHTLY = "The same with half the terms, for moves with kicks between frequent data."
 
     @property
     def degree(self) -> int:
         """That of the polynomial in a guided form's pull, and 0 for the others."""
-        return {Form.GUIDED: 7, Form.GUIDED_FINELY: 15}.get(self, 0)
+        return {Form.GUIDED_LIGHTLY: 3, Form.GUIDED: 7, Form.GUIDED_FINELY: 15}.get(self, 0)
 
     @property
     def straight(self) -> bool:
@@ -117,9 +119,9 @@ class Feedback:
         return width + (form is not Form.FIXED) * self.dials * self.dialled_columns(form)
 
     def access(self, form: Form) -> Access:
-        """The layout of the gains. Columns load as vectors, but many would thrash the cache."""
-        few = form is not Form.FIXED and self._columns(form) <= 48
-        return Access.COLUMNS if few else Access.ROW
+        """The layout of the gains. A step with very many runs row by row in any case."""
+        few = form is not Form.FIXED and self._columns(form) <= _MAX_TILED
+        return Access.TILES if few else Access.ROW
 
     @cached_property
     def _drifts(self) -> dict[Step, Drift]:
@@ -189,7 +191,7 @@ class Feedback:
             return times(scale, eta) + drift.noise_for(pull), scale, 0.0
         units = values([divide(1.0, level) for level in self._levels(step, form)])
         if form.degree and depends_on(STATE, *step.state):
-            xi, slope, log_factor = guide.guided(row, z[0], eta[0], units[0])
+            xi, slope, log_factor = guide.guided(row, form.degree, z[0], eta[0], units[0])
             return values([xi]), values([[slope]]), log_factor
         rows = np.column_stack([centre * units, scale, gain * units[:, None]])
         # The state comes last, because the next step has to wait for whatever follows it.

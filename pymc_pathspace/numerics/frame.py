@@ -14,7 +14,7 @@ import numpy as np
 
 from pymc_pathspace.numerics.binding import compiled, part
 from pymc_pathspace.numerics.recursion import Array, Indices
-from pymc_pathspace.numerics.skew import fit_skews, unwarp, warp
+from pymc_pathspace.numerics.skew import moments, unwarp, warp
 
 
 class Frame(NamedTuple):
@@ -50,9 +50,9 @@ class Frame(NamedTuple):
         directions, skews = np.zeros((0, len(centre))), np.zeros(len(scale))
         return cls(centre, scale, dense, shear, spans, directions, np.zeros(0), skews)
 
-    def skewed(self, draws: Array) -> Frame:
-        """With the skew of some draws of the parameters, and their mean and spread as before."""
-        skews, means, sds = fit_skews(draws)
+    def skewed(self, skews: Array) -> Frame:
+        """With these skews, and the parameters' mean and spread as before."""
+        means, sds = moments(skews)
         scale, centre = self.scale / sds, self.centre.copy()
         centre[: len(scale)] -= scale * means
         if len(self.shear):

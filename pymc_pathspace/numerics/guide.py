@@ -10,9 +10,13 @@ from typing import Any
 
 from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select
 
-SCALE_DEGREE = 3
 #: The most that the sizes of Q's terms may add up to.
 LEEWAY = 0.33
+
+
+def scale_degree(degree: int) -> int:
+    """The degree of Q, given that of P."""
+    return min(3, degree - 1)
 
 
 def widths(degree: int) -> tuple[int, int]:
@@ -21,7 +25,7 @@ def widths(degree: int) -> tuple[int, int]:
     The first are a, K and S, and P's terms. The rest are the factor and offset that give u, and Q's
     terms.
     """
-    return 3 + degree, 5 + degree + SCALE_DEGREE
+    return 3 + degree, 5 + degree + scale_degree(degree)
 
 
 def _clipped(x: Value, low: float, high: float) -> Value:
@@ -44,13 +48,15 @@ def _logarithm(factor: Value) -> Value:
     return t * _polynomial([2 / (2 * k + 1) for k in range(8)], t * t)
 
 
-def guided(row: Values, z: Value, eta: Value, unit: Value) -> tuple[Value, Value, Value]:
+def guided(
+    row: Values, degree: int, z: Value, eta: Value, unit: Value
+) -> tuple[Value, Value, Value]:
     """The noise xi, its slope in eta, and log Q. The pull is multiplied by `unit`."""
-    (a, K, S), (factor, offset, *scale) = row[:3], row[-2 - SCALE_DEGREE :]
+    (a, K, S), (factor, offset, *scale) = row[:3], row[3 + degree :]
     u = _clipped(offset + factor * z, -1.0, 1.0)
     terms = [1.0, *scale]
     # One polynomial, whose terms need not wait for the state.
-    pull = [a * unit, *(row[3 : -2 - SCALE_DEGREE] * unit)]
+    pull = [a * unit, *(row[3 : 3 + degree] * unit)]
     joined = [p + (S * eta) * q for p, q in zip_longest(pull, terms, fillvalue=0.0)]
     joined[0] += (K * unit) * z
     Q = _polynomial(terms, u)

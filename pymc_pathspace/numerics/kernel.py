@@ -191,7 +191,7 @@ def _accept(arrays: _Arrays, gradient: bool) -> None:
 @part
 def _freedom(parameters: int) -> int:
     """Student's degrees of freedom. With fewer, his tails would cost too many rejections."""
-    return 6 + 2 * parameters
+    return 4 + 2 * (parameters // 2)
 
 
 @part
@@ -254,11 +254,11 @@ def _transition(arrays: _Arrays, move: Move, bits: Bits, outcome: Array) -> None
 def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink, log: Array) -> int:
     """Make a draw for each row of the log. Returns how many the sink took.
 
-    With no iterations, go to the trial's coordinates instead, and return whether the energy and
+    With -1 iterations, go to the trial's coordinates instead, and return whether the energy and
     the force are finite there. A function of its own would take half a second more to compile.
     """
     frame, model, state, trial = arrays[:4]
-    if not iterations:
+    if iterations < 0:
         energy = _evaluate(frame, model, trial, model.full_table, move.kicks)
         if not _is_finite(energy + inner(trial.force, trial.force)):
             return 0
@@ -266,15 +266,16 @@ def _draws(arrays: _Arrays, move: Move, bits: Bits, iterations: int, sink: Sink,
         return 1
     for done in range(len(log)):
         row = log[done]
-        for i in range(len(row)):
-            row[i] = 0.0
-        for _ in range(iterations):
-            if move.independent and uniform(bits) < move.independent:
-                _independent(arrays, bits, row)
-            else:
-                _transition(arrays, move, bits, row)
-        row[0] /= iterations
-        row[4] /= iterations
+        if iterations:
+            for i in range(len(row)):
+                row[i] = 0.0
+            for _ in range(iterations):
+                if move.independent and uniform(bits) < move.independent:
+                    _independent(arrays, bits, row)
+                else:
+                    _transition(arrays, move, bits, row)
+            row[0] /= iterations
+            row[4] /= iterations
         row[5], row[6] = state.snapshot[LOG_DENSITY], state.snapshot[LOG_LIKELIHOOD]
         if sink.address and not invoke(sink.address, (np.int64(sink.table.ctypes.data),)):
             return done
@@ -300,9 +301,10 @@ class Kernel:
         self.target, self.reference, self._gradient = target, reference, gradient
         brief = target.bind(reference.steering, gradient=gradient)
         full = target.bind(reference.steering, gradient=gradient, snapshot=True)
-        self._bindings = brief, full, target.bind(reference.steering, snapshot=True)
+        plain = target.bind(reference.steering, snapshot=True)
+        self._bindings = brief, full, plain
         self._rng: np.random.Generator | None = None
-        tables = [binding.table_address for binding in self._bindings]
+        tables = brief.table_address, full.table_address, plain.table_address
         arrays = target.position, target.gradient, target.snapshot, np.zeros((2, target.parameters))
         self.model = Model(full.address, *tables, *arrays)
         self.state = State(*map(np.zeros, (target.size, target.size, len(target.snapshot))))
@@ -311,11 +313,25 @@ class Kernel:
         self._arrays = _Arrays(reference.frame, self.model, self.state, trial, velocity)
         self._log = np.zeros((1, LOG_WIDTH))
 
+    def reframe(self, frame: Frame) -> None:
+        """Change the frame. The chain must then be moved, or put back."""
+        self.reference = self.reference._replace(frame=frame)
+        self._arrays = self._arrays._replace(frame=frame)
+
+    def saved(self) -> State:
+        """A copy of the state."""
+        return State(*map(np.copy, self.state))
+
+    def put_back(self, saved: State) -> None:
+        """Return to a state that was saved with the present reference."""
+        for own, old in zip(self.state, saved, strict=True):
+            own[:] = old
+
     def move_to(self, w: Array) -> bool:
         """Put the chain at these white coordinates, unless the density there is not finite."""
         self._arrays.trial.w[:] = w
         move = Move(0.0, 0.0, self._gradient)
-        return bool(entry()(self._arrays, move, Bits(0, 0), 0, _NO_SINK, self._log))
+        return bool(entry()(self._arrays, move, Bits(0, 0), -1, _NO_SINK, self._log))
 
     def resume(self, snapshot: Array) -> bool:
         """Put the chain at a snapshot, which may come from any reference."""
@@ -327,11 +343,18 @@ class Kernel:
     ) -> int:
         """Make a draw of some transitions for each row of the log. Returns how many the sink took.
 
-        A row gets the fields of an `Outcome`, the log density and the log likelihood.
+        A row gets the fields of an `Outcome`, the log density and the log likelihood. With no
+        iterations it keeps the first, and the present state is the draw.
         """
         if rng is not self._rng:
             self._rng, self._bits = rng, Bits.of(rng)
         return entry()(self._arrays, move, self._bits, iterations, sink, log)
+
+    def acceptances(self, rng: np.random.Generator, move: Move, count: int) -> Array:
+        """Make some transitions, and return the probability with which each was accepted."""
+        log = np.empty((count, LOG_WIDTH))
+        self.draw(rng, move, 1, _NO_SINK, log)
+        return log[:, 0]
 
     def advance(self, rng: np.random.Generator, move: Move, iterations: int = 1) -> Outcome:
         """Make some transitions."""

@@ -9,8 +9,10 @@ from pymc_pathspace.numerics.fitting.control import controllable
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.fitting.steering import curved_form
 from pymc_pathspace.numerics.frame import Frame
-from pymc_pathspace.numerics.kernel import Kernel
+from pymc_pathspace.numerics.kernel import Kernel, Move
+from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference
 from pymc_pathspace.numerics.trials import (
@@ -30,6 +32,10 @@ _EXACT, _GOOD, _CLOSE, _TOLERABLE = 0.97, 0.8, 0.55, 0.25
 _EASY = 0.3
 #: Tuned angles at which another form is tried, and a broad reference.
 _SHORT, _COLLAPSED = 0.16, 0.08
+#: Variances of the force: up to which no further fit would help, and at which kicks may not.
+_FLAT, _VERY_FLAT = 4.0, 2.0
+#: The acceptance rate at which independent proposals beat trajectories, and their most parameters.
+_OFTEN, _FEW = 0.62, 12
 
 
 def _guided(fitter: Fitter, snapshots: list[Array], widths: Array, least: float) -> Choice | None:
@@ -108,7 +114,7 @@ def _curved(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial | No
     return None
 
 
-def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> Choice | None:
+def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> tuple[Trial, Kind]:
     """A Gaussian at one mode is too narrow for a broad or two-humped posterior.
 
     So try a broad reference if the fit adds little to the prior, or shows signs of trouble.
@@ -125,20 +131,58 @@ def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> Choic
     elif not straight and information < (60 if troubled else 0 if needs_dials else 12):
         kind = "prior"
     else:
-        return None
+        return own, "fitted"
     snapshots = [own.after(2) for _ in range(4 if len(widths) else 1)]
     rival = own.rival(getattr(fitter, kind)(snapshots, widths))
     # A broad reference has safer tails, and the prior is cheaper too.
     handicap = 1.5 if needs_dials else 0.45 if information > 0.2 else 0.2
     handicap *= min(1, own.tuner.angle / 0.3)
-    return rival.choice(kind) if rival and moves_further(rival, own, handicap) else None
+    return (rival, kind) if rival and moves_further(rival, own, handicap) else (own, "fitted")
 
 
-def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choice | None:
-    """Start near an optimum with the fitted reference, and change to one that does better.
+def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
+    """The trial's choice; in a matched frame, if that leaves tuning little to mend."""
+    target, count = own.kernel.target, min(own.kernel.target.parameters, _FEW)
+    most = _FLAT + 0.25 * count
+    if own.steepness() > 1.5 * most or own.steepness(40 + 2 * count) > most:
+        return own.choice(kind)
+    steering, frame = own.kernel.reference
+    matched = Reference(steering, own.forces.matched(frame))
+    choice = own.choice(kind)._replace(reference=matched, settled=True)
+    # An ODE's gradient costs little more than its solution does.
+    suits = glide and count < _FEW and target.size > target.parameters
+    if suits and own.steepness() < _VERY_FLAT and (rival := own.rival(matched)):
+        rates = rival.kernel.acceptances(own.rng, Move(0.0, 0.0, True, independent=1.0), 60)
+        return choice._replace(independent=bool(rates.mean() > _OFTEN))
+    return choice
 
-    Others are tried only to `compare`; and those that suit no gradient, only if moves may `glide`.
-    """
+
+def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choice | None:
+    """A light guide, if it flattens the potential by more than it costs."""
+    target = fitter.target
+    if not controllable(target, kicks=True):
+        return None
+    # On a short path, the recursion is a small part of an evaluation.
+    price = 1 + 1.2 * target.size / (target.size + 200)
+    # With few parameters, a guide may do without kicks, and then costs half as much.
+    hopeful = controllable(target) and not target.recursions[0].gaussian
+    hopeful &= curved_form(target, mode) is not Form.STATE
+    if own.steepness() < (_VERY_FLAT / 2 if hopeful else 2.5 * price):
+        return None
+    snapshots = [own.after(2), own.after(2), mode.snapshot]
+    rival = own.rival(fitter.lightly_guided(snapshots, widths))
+    if rival is None or not rival.reaches(0.5 * own.tuner.angle):
+        return None
+    # Where both are steep, the slowest parameter gains more than the force shows.
+    if (price if own.steepness() < 10 * _FLAT else 1.3) * rival.steepness() > own.steepness():
+        return None
+    choice = _settled(rival, "guided", glide=True)
+    return choice if choice.independent or own.steepness() > 2.5 * price else None
+
+
+def scout(fitter: Fitter, optimum: Optimum, method: Method) -> Choice | None:
+    """Start near an optimum with the fitted reference, and change to one that does better."""
+    compare, glide, trajectories = method.fitted, method.gliding, method.trajectories
     target, mode, widths = fitter.target, optimum.mode, optimum.quadratic.sds()
     if glide and not (target.parameters or target.fixed) and (choice := _independent(fitter, mode)):
         return choice
@@ -146,14 +190,22 @@ def scout(fitter: Fitter, optimum: Optimum, compare: bool, glide: bool) -> Choic
     kernel = reference and Kernel(target, reference, gradient=True)
     if kernel is None or not move_to_a_draw(kernel, fitter.rng):
         return None
-    first = Trial(kernel, fitter.rng)
-    first.run()
-    if not (compare and fitter.smoother.noisy):
-        return first.choice()
-    if glide and target.parameters and controllable(target) and first.tuner.angle < _EASY:
-        snapshots = [first.after(2), first.after(2), mode.snapshot]
-        if choice := _guided(fitter, snapshots, widths, _CLOSE):
-            return choice
-    straight = kernel.reference.steering.form.straight
-    best = (straight and _curved(fitter, first, mode, widths)) or first
-    return _broader(fitter, best, widths, straight) or best.choice()
+    best = Trial(kernel, fitter.rng)
+    kind: Kind = "fitted"
+    best.run()
+    if compare and fitter.smoother.noisy:
+        if glide and target.parameters and controllable(target) and best.tuner.angle < _EASY:
+            snapshots = [best.after(2), best.after(2), mode.snapshot]
+            if choice := _guided(fitter, snapshots, widths, _CLOSE):
+                return choice
+        straight, guidable = kernel.reference.steering.form.straight, glide and trajectories
+        if not straight:
+            best, kind = _broader(fitter, best, widths, straight)
+        if guidable and (guided := _kicked_guide(fitter, best, mode, widths)):
+            return guided
+        if straight:
+            best = _curved(fitter, best, mode, widths) or best
+            best, kind = _broader(fitter, best, widths, straight)
+    if compare and trajectories and not target.fixed:
+        return _settled(best, kind, glide)
+    return best.choice(kind)

@@ -42,12 +42,16 @@ _WARPED = np.vectorize(warp.py_func)(ndtri((np.arange(400.0)[:, None] + 0.5) / 4
 _SKEWNESSES, _MEANS, _SDS = _skewness(_WARPED), _WARPED.mean(axis=0), _WARPED.std(axis=0)
 
 
-def fit_skews(draws: Array) -> tuple[Array, Array, Array]:
-    """For each column, a skew that the draws clearly show, and the mean and sd that it gives."""
+def fit_skews(draws: Array) -> Array:
+    """For each column, a skew that the draws clearly show."""
     deviations = draws - draws.mean(axis=0)
     # Correlated draws show a larger skew by chance.
     lagged = np.mean(deviations[1:] * deviations[:-1], axis=0) / (deviations.var(axis=0) + 1e-300)
     squared = np.clip(lagged, 0, 0.99) ** 2
     found, error = _skewness(draws), np.sqrt(0.19 / len(draws) * (1 + squared) / (1 - squared))
-    skews = np.where(abs(found) > 3 * error, np.interp(found, _SKEWNESSES, _SKEWS), 0.0)
-    return skews, np.interp(skews, _SKEWS, _MEANS), np.interp(skews, _SKEWS, _SDS)
+    return np.where(abs(found) > 3 * error, np.interp(found, _SKEWNESSES, _SKEWS), 0.0)
+
+
+def moments(skews: Array) -> tuple[Array, Array]:
+    """The mean and the sd of a standard normal variable after each warp."""
+    return np.interp(skews, _SKEWS, _MEANS), np.interp(skews, _SKEWS, _SDS)

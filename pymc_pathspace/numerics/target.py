@@ -158,7 +158,7 @@ class Target:
             reads[i, "programs"] = programs
             reads[i, "segments"] = stack.feedback.segments(horizons[i] if horizons else None)
             reads[i, "noise"] = _split(self.position[self.parameters :], shapes)[i]
-            reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel("K")
+            reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel()
             reads[i, "given"] = self.given[i].ravel()
             if gradient:
                 writes[i, "noise gradient"] = _split(self.gradient[self.parameters :], shapes)[i]

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.kernel import Kernel, Move
+from pymc_pathspace.numerics.matching import Forces
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference
 from pymc_pathspace.numerics.tuning import QUARTER_TURN, SHORTEST, AngleTuner, correlations, watched
@@ -32,6 +33,10 @@ class Choice(NamedTuple):
     kind: Kind
     #: Whether the reference is so close that proposals need no gradient.
     close: bool = False
+    #: Whether it is close enough for tuning to leave it as it is.
+    settled: bool = False
+    #: Whether it is so close that most transitions can be independent proposals.
+    independent: bool = False
 
 
 class Trial:
@@ -40,17 +45,29 @@ class Trial:
     def __init__(self, kernel: Kernel, rng: np.random.Generator, angle: float = 0.5) -> None:
         self.kernel, self.rng, self.tuner = kernel, rng, AngleTuner(_ACCEPTANCE, angle)
         self._watched = watched(kernel.target)
+        self.forces = Forces(kernel.target.size, kernel.target.parameters)
+
+    def advance(self, length: float = SHORTEST) -> int:
+        """Make one transition. Returns its evaluations."""
+        outcome = self.kernel.advance(self.rng, Move(self.tuner.angle, length, kicks=True))
+        self.tuner.update(outcome.accuracy)
+        return outcome.evaluations
 
     def run(self, count: int = _BRIEF, length: float = SHORTEST) -> tuple[Array, float]:
         """Make some transitions. Returns the watched series, and the cost of a transition."""
         series, evaluations = [], 0
         for _ in range(count):
-            outcome = self.kernel.advance(self.rng, Move(self.tuner.angle, length, kicks=True))
-            self.tuner.update(outcome.accuracy)
+            evaluations += self.advance(length)
             series.append(self.kernel.state.snapshot[self._watched])
-            evaluations += outcome.evaluations
         self.tuner.settle()
         return np.array(series), 1 + evaluations / count
+
+    def steepness(self, count: int = 16) -> float:
+        """The variance of the force, once it has been seen at so many states."""
+        while len(self.forces) < count:
+            self.advance()
+            self.forces.add(self.kernel.state.w, self.kernel.state.force)
+        return self.forces.variance
 
     def after(self, count: int) -> Array:
         """The snapshot after some more transitions."""

@@ -13,6 +13,8 @@ from pymc_pathspace.numerics.target import LOG_LIKELIHOOD, Target
 QUARTER_TURN = math.pi / 2
 #: The least mean angle of a trajectory. A little past a quarter turn makes up for rejections.
 SHORTEST = 1.85
+#: The share of draws that may repeat the one before, if they come from independent proposals.
+_REPEATS, _MAX_PROPOSALS = 0.13, 6
 
 
 @dataclass
@@ -90,9 +92,19 @@ def next_length(
         overshoots = correlation < -0.2 or of_sizes > correlation + 0.3
         return max(SHORTEST, 0.7 * length) if overshoots else length
     cosine = 1 - (1 - correlation ** (1 / iterations)) / max(acceptance, 0.3)
-    if cosine < 0.1:
+    if cosine < 0.75:  # The other directions would lose more than this one gains.
         return length
     return length * min(1.9 / math.acos(min(cosine, 0.99)), 2.0)
+
+
+def proposals(rates: list[float]) -> int:
+    """The independent proposals for each draw, from the acceptance probabilities of a run."""
+    misses = stay = 1 - np.array(rates)
+    for count in range(1, _MAX_PROPOSALS):
+        if stay.mean() < _REPEATS:
+            return count
+        stay = stay[:-1] * misses[count:]
+    return _MAX_PROPOSALS
 
 
 def longest(angle: float) -> float:

@@ -20,9 +20,10 @@ from rich.table import Column
 from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.priors import Priors
-from pymc_pathspace.numerics.chain import Chain, Method, NoStartError, Progress
-from pymc_pathspace.numerics.fitting.search import Optimum
+from pymc_pathspace.numerics.chain import Chain, NoStartError, Progress
 from pymc_pathspace.numerics.kernel import Outcome
+from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.starting import Common
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.sampling.variables import explain_start, value_variables
 
@@ -70,7 +71,7 @@ class PathStep(BlockedStep):
         "diverging": (bool, []),
         "warning": (SamplerWarning, None),
     }
-    default_tune_steps = 300
+    default_tune_steps = 100
     _state_class = PathStepState
     _method: ClassVar[Method]
 
@@ -112,9 +113,12 @@ class PathStep(BlockedStep):
                 )
             self.default_tune_steps = 1000
             _log.info("The model has no gradient, so PCN keeps the prior as the paths' reference.")
+        elif self.posterior.fixed:
+            self.default_tune_steps = 300
         elif not self.posterior.layout.parameters:
             states = [stack.feedback.recursion.states for stack in self.posterior.layout.stacks]
-            self.default_tune_steps = 50 if states == [1] and self.method.gliding else 150
+            quick = states == [1] and self.method.gliding and self.method.kicks
+            self.default_tune_steps = 50 if quick else 150
         self.priors = Priors(self.model, self.posterior)
         self.posterior.compile()
 
@@ -148,12 +152,12 @@ class PathStep(BlockedStep):
         if any(np.shape(point[k]) != s for k, s in self.posterior.layout.parameters.items()):
             self._build(point)
 
-    def start(self, point: PointType, known: list[Optimum] | None = None) -> Chain:
+    def start(self, point: PointType, common: Common | None = None) -> Chain:
         """Begin a chain from a point, as `Chain.start` does, or continue a stored one."""
-        self.chain = self._started(point, known)
+        self.chain = self._started(point, common or Common.of_siblings(self.rng))
         return self.chain
 
-    def _started(self, point: PointType, known: list[Optimum] | None) -> Chain:
+    def _started(self, point: PointType, common: Common) -> Chain:
         self.fit_shapes(point)
         posterior, target = self.posterior, self.posterior.target(point)
         if self._stored is not None:
@@ -167,7 +171,7 @@ class PathStep(BlockedStep):
         try:
             if not np.isfinite(position).all():
                 raise NoStartError
-            chain.start(self.priors.chosen(position), known)
+            chain.start(self.priors.chosen(position), common)
         except NoStartError:
             raise_interrupt()
             raise SamplingError(explain_start(self.model, point)) from posterior.function.error
@@ -193,7 +197,7 @@ class PathStep(BlockedStep):
             self._returned = as_bytes(self._moved(chain, point) if restored else point)
         if not self._follow(chain, point):
             return point, [self._stats(chain, Outcome(0.0, 1, 0, 1))]
-        outcome = chain.tune(self.tuning_draws) if self.tune else chain.draw()
+        outcome = chain.warm_up(self.tuning_draws) if self.tune else chain.draw()
         raise_interrupt()
         point = self._moved(chain, point)
         self._returned = as_bytes(point)
@@ -287,10 +291,11 @@ def _chosen(
     if angle is not None and not 0 < angle <= np.pi / 2:
         raise ValueError(f"step_size is an angle above 0 and up to pi / 2, not {angle}.")
     check_tuning(accept, iterations)
+    fitted, tuned = reference == "fitted", angle is None and accept is None
     return method._replace(
-        fitted=reference == "fitted",
+        fitted=fitted,
         acceptance=accept or method.acceptance,
-        gliding=method.gliding and angle is None and accept is None,
+        gliding=method.gliding and fitted and (tuned or not method.kicks),
         angle=angle and float(angle),
         iterations=iterations and int(iterations),
     )

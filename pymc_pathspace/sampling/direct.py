@@ -24,8 +24,8 @@ from pymc.util import get_random_generator
 
 from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.recorder import SnapshotRecorder
-from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.kernel import LOG_WIDTH, Outcome, entry
+from pymc_pathspace.numerics.starting import Common
 from pymc_pathspace.sampling.base import PathStep
 from pymc_pathspace.sampling.result import Draws, allocate, assemble, zeros
 
@@ -68,15 +68,15 @@ class Run:
         self._notes = zeros((*self._logs.shape[:2], 2), shared=cores > 1)
         self._done = zeros((self.chains,), "int64", shared=cores > 1)
         self._advice: list[str] = []
-        self._optima: list[Optimum] = []
+        self._common = Common.of_siblings(self._rngs[0])
 
     def chain(self, number: int) -> Iterator[None]:
         """Run one chain, pausing now and then."""
         step, point, log = self.step, self._starts[number], self._logs[number]
         step.setup_chain(self._rngs[number], self.tune, self.length)
-        chain, paused = step.start(point, self._optima), time.monotonic()
+        chain, paused = step.start(point, self._common), time.monotonic()
         for i in range(self.tune):
-            log[i, :-2], self._notes[number, i, 0] = chain.tune(self.tune), chain.angle
+            log[i, :-2], self._notes[number, i, 0] = chain.warm_up(self.tune), chain.angle
             raise_interrupt()
             self._done[number] = i + 1
             if time.monotonic() > paused + _PATIENCE:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pymc_pathspace.numerics.chain import Method
+from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.sampling.base import PathStep
 from pymc_pathspace.sampling.nodewise import NodewiseLangevin
 
@@ -20,7 +20,7 @@ class PCN(PathStep):
     """
 
     name = "pcn"
-    _method = Method(kicks=False, trajectories=False, fitted=True, acceptance=0.3)
+    _method = Method(kicks=False, trajectories=False, fitted=True, acceptance=0.3, gliding=True)
 
 
 class SPDELangevin(PathStep):

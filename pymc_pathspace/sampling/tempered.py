@@ -35,7 +35,7 @@ class Tempered(BlockedStep):
 
     def __init__(self, vars: Any, *, inner: PathStep, limits: Limits, model: Any) -> None:
         self.vars, self.inner, self.limits, self.model = vars, inner, limits, model
-        self.default_tune_steps = inner.default_tune_steps
+        self.default_tune_steps = max(inner.default_tune_steps, 300)
         self.setup_chain(inner.rng, self.default_tune_steps, 0)
 
     def __getstate__(self) -> dict[str, Any]:

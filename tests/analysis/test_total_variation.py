@@ -30,8 +30,9 @@ def study_of(F, levels=4):
 def test_finite_elements_converge_at_order_one():
     table = study_of(lambda u: 2 * pt.cos(3 * u)).total_variation()
     expected = 0.75 * exact("2*cos(3*x)", "fe", table.index)
-    for bound in ("lower", "upper"):
-        np.testing.assert_allclose(table[bound], expected, rtol=0.2)
+    assert (table["lower"] - 3 * table["mcse"] < expected).all()
+    assert (table["upper"] + 3 * table["mcse"] > expected).all()
+    assert (table["upper"] - table["lower"] < expected / 3).all()
     assert (table["verdict"] == "resolved").all()
     assert table["slope"].iloc[0] == pytest.approx(-1, abs=0.15)
 

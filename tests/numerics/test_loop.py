@@ -11,24 +11,24 @@ from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.numerics.binding import compiled
 from pymc_pathspace.numerics.normals import Bits, fill_normal
 from pymc_pathspace.numerics.symbolic.expression import Slot, apply, read
-from pymc_pathspace.numerics.symbolic.layout import by_columns
+from pymc_pathspace.numerics.symbolic.layout import tiled
 from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, compile_loop, run
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("layout", [Access.ROW, Access.COLUMNS])
+@pytest.mark.parametrize("layout", [Access.ROW, Access.TILES])
 def test_segments_of_any_length_give_the_same_bits(reverse, layout):
     state = apply("sin", read(1, 0) * read(0, 0)) + read(1, 1)
     body = (Slot(0, 0), state), (Slot(0, 1), read(0, 1) + state * state), (Slot(2, 0), state)
     buffers = Buffer(2, Access.SHARED), Buffer(2, layout), Buffer(1, Access.ROW)
     program = compile_loop(Loop(buffers, (body,), reverse))
     table = np.random.default_rng(0).normal(size=(23, 2))
-    table = by_columns(table) if layout is Access.COLUMNS else table
+    tiles = tiled(table, layout)
 
     def solve(edges):
         registers, path = np.zeros(2), np.zeros(23)
         segments = np.array([[0, a, b] for a, b in pairwise(edges)])
-        run(program.address, segments, [registers, table, path])
+        run(program.address, segments, [registers, tiles, path])
         return path, registers[1]
 
     expected, x = np.zeros(23), 0.0
@@ -37,7 +37,7 @@ def test_segments_of_any_length_give_the_same_bits(reverse, layout):
     path, total = solve([0, 23])
     np.testing.assert_allclose(path, expected, rtol=1e-12)
     assert total == pytest.approx(expected @ expected)
-    for edges in ([0, 4, 5, 14, 23], range(24)):
+    for edges in ([0, 2, 3, 4, 5, 14, 23], range(24)):
         np.testing.assert_array_equal(solve(edges)[0], path)
 
 

@@ -34,6 +34,8 @@ def tuned(step, tune=100):
     for _ in range(tune):
         point, _ = step.step(point)
     step.stop_tuning()
+    # An independent proposal leaves the force out of date.
+    assert step.chain.kernel.move_to(step.chain.kernel.state.w)
     return point
 
 

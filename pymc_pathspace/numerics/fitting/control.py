@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_pathspace.numerics import guide
-from pymc_pathspace.numerics.binding import compiled, part
+from pymc_pathspace.numerics.binding import compiled, inlined
 from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.fitting.smoother import Mode
 from pymc_pathspace.numerics.frame import copy
@@ -64,18 +64,19 @@ class _Policy(NamedTuple):
     sd: Array
 
 
-@part
+@inlined
 def _parabola(f: Array, at: float, stride: int) -> tuple[float, float, float]:
     """The value, slope and curvature at a place, in units of the lattice, from three entries."""
     j = int(min(max(at + 0.5, stride), len(f) - 1 - stride))
-    slope = (f[j + stride] - f[j - stride]) * (0.5 / stride)
-    bend, d = (f[j + stride] - 2 * f[j] + f[j - stride]) * (1 / stride**2), at - j
+    below, middle, above = f[np.uint64(j - stride)], f[np.uint64(j)], f[np.uint64(j + stride)]
+    density, d = 1 / stride, at - j
+    slope, bend = 0.5 * (above - below) * density, (above - 2 * middle + below) * density**2
     if abs(d) > stride:  # Beyond the lattice, a concave W would draw the path away for ever.
         bend = max(bend, 0.0)
-    return f[j] + d * (slope + 0.5 * d * bend), slope + d * bend, bend
+    return middle + d * (slope + 0.5 * d * bend), slope + d * bend, bend
 
 
-@part
+@inlined
 def _laplace(W: Array, own: Array, at: float, s: float, xi: float) -> tuple[float, float, float]:
     """A Newton step on ``e(xi) + W(at + s xi)``: the least value, its xi and the curvature."""
     # Differences over less than the step's spread would make the recursion unstable.
@@ -89,37 +90,50 @@ def _laplace(W: Array, own: Array, at: float, s: float, xi: float) -> tuple[floa
     return value + change * (force + 0.5 * precision * change), xi + change, precision
 
 
-@part
-def _best_node(W: Array, own: Array, at: float, s: float) -> float:
-    """The xi that leads to the best state of the lattice."""
-    best, least, spacing = 0.0, math.inf, 1 / s
-    for j in range(len(W)):
+@inlined
+def _best_node(W: Array, floors: Array, own: Array, at: float, s: float, first: int) -> int:
+    """The best next state on the lattice, from the `first` on. `floors` bound W from there on."""
+    best, least, spacing = first, math.inf, 1 / s
+    lowest = -0.5 * own[_FORCE] ** 2 / own[_BEND]
+    for j in range(first, len(W)):
         xi = (j - at) * spacing
-        value = W[j] + xi * (own[_FORCE] + 0.5 * own[_BEND] * xi)
-        if value < least:
-            best, least = xi, value
+        energy = xi * (own[_FORCE] + 0.5 * own[_BEND] * xi)
+        if W[j] + energy < least:
+            best, least = j, W[j] + energy
+        elif floors[j] + (energy if s * (own[_FORCE] + own[_BEND] * xi) > 0 else lowest) > least:
+            break
     return best
 
 
 @compiled
 def _backward(
-    tables: Array, forces: Array, low: float, spacing: float, policy: _Policy, V: Array, W: Array
+    tables: Array, forces: Array, low: float, spacing: float, policy: _Policy, room: Array
 ) -> None:
-    """`tables` and the likelihood's `forces` are by state and row. V and W are room."""
+    """`tables` and the likelihood's `forces` are by state and row."""
+    V, W, floors = room[0], room[1], room[2]
     (count, rows), density = forces.shape, 1 / spacing
     for k in range(rows - 1, -1, -1):
-        energy = -V[count // 2]
+        energy, sds = -V[count // 2], policy.sd[k]
         for j in range(count):
             energy += 0.5 * spacing * (forces[j, k] + forces[max(j - 1, 0), k])
             W[j] = V[j] + energy
+        floor, last, best = math.inf, math.inf, 0
+        for j in range(count - 1, -1, -1):
+            floors[j] = floor = min(floor, W[j])
         for j in range(count):
             own = tables[j, k]
             at, s = (own[_NEXT] - low) * density, own[_SLOPE] * density
+            # A higher state has no lower a best successor, unless the step is unstable.
+            best, last = (best if at >= last else 0), at
             V[j], xi, precision = _laplace(W, own, at, s, 0.0)
             if abs(s * xi) > 0.5:  # Newton's method is not safe far from where it starts.
-                V[j], xi, precision = _laplace(W, own, at, s, _best_node(W, own, at, s))
-            V[j] += 0.5 * math.log(precision)
-            policy.mean[k, j], policy.sd[k, j] = xi, 1 / math.sqrt(precision)
+                best = _best_node(W, floors, own, at, s, best)
+                V[j], xi, precision = _laplace(W, own, at, s, (best - at) / s)
+            policy.mean[k, j], sds[j] = xi, precision
+        for j in range(count):
+            sds[j] = 1 / math.sqrt(sds[j])
+        for j in range(count):
+            V[j] -= math.log(sds[j])
         # Wide differences cannot see a ripple from node to node, so it is filtered out.
         damping = min(1.0, (tables[count // 2, k, _SLOPE] * density) ** 2) / 16
         copy(W, V)
@@ -127,7 +141,7 @@ def _backward(
             V[j] -= damping * (W[j - 2] + W[j + 2] - 4 * (W[j - 1] + W[j + 1]) + 6 * W[j])
 
 
-@part
+@inlined
 def _deposit(masses: Array, at: float, mass: float) -> None:
     at = min(max(at, 0.0), len(masses) - 1.001)
     masses[int(at)] += mass * (1 - at + int(at))
@@ -167,11 +181,14 @@ def _interpolate(table: Array, places: Array, result: Array) -> None:
             result[k, i] = _parabola(table[k], places[k, i], 1)[0]
 
 
-def controllable(target: Target) -> bool:
-    """Whether the target is one scalar path that suits the tables, with its dials and its start."""
+def controllable(target: Target, kicks: bool = False) -> bool:
+    """Whether the target is one scalar path that suits the tables.
+
+    Without kicks, its parameters must be just its dials and its start.
+    """
     shapes = [(r.states, r.noises, r.rows <= MAX_ROWS) for r in target.recursions]
-    others = target.parameters - len(target.layout.dials)
-    return shapes == [(1, 1, True)] and others <= 1 and not target.fixed
+    few = target.parameters - len(target.layout.dials) <= 1
+    return shapes == [(1, 1, True)] and (kicks or few) and not target.fixed
 
 
 class Controller:
@@ -223,8 +240,8 @@ class Controller:
             return None
         states, tables, forces = found
         policy = _Policy(*np.empty((2, *forces.T.shape)))
-        room = np.zeros((2, len(states)))
-        _backward(tables, forces, states[0], states[1] - states[0], policy, *room)
+        room = np.zeros((3, len(states)))
+        _backward(tables, forces, states[0], states[1] - states[0], policy, room)
         return (states, tables, policy) if abs(policy.mean.sum()) < np.inf else None
 
     def _place_windows(self, states: Array, tables: Array, policy: _Policy) -> bool:
@@ -259,7 +276,7 @@ class Controller:
         target.theta_of(near)[:] = theta
         means *= target.along(near, 0, self.feedback.levels(), 1)
         pull = means @ _projection(form.degree, count)
-        scale = sds @ _projection(guide.SCALE_DEGREE, count)
+        scale = sds @ _projection(guide.scale_degree(form.degree), count)
         slope = np.minimum(means @ _projection(1, count)[:, 1:], 0.0)
         # The part of the pull that holds the path back goes on beyond the window.
         pull[:, 1:2] -= slope

@@ -51,6 +51,22 @@ class Averaged:
             energy, gradient = energy / count, gradient / count
         return energy if math.isfinite(gradient.dot(gradient)) else math.inf, gradient
 
+    def parameter_rows(self, widths: Array, gradient: Array, kept: int) -> Array:
+        """The first entries of the Hessian's row for each parameter, given the gradient."""
+        target, steps = self.target, 1e-4 * widths
+        rows, theta, found = np.zeros((len(widths), kept)), target.theta, target.gradient[:kept]
+        for position in self.positions:
+            target.position[:] = position
+            for i, moved in enumerate((theta + steps).tolist()):
+                theta[i] = moved
+                rows[i] += found if target.energy(self._binding) < math.inf else math.nan
+                theta[i] = position[i]
+        rows = (rows / len(self.positions) - gradient[:kept]) / steps[:, None]
+        for i in np.flatnonzero(~np.isfinite(rows.sum(axis=1))).tolist():
+            direction = widths[i] * (np.arange(target.size) == i)
+            rows[i] = self.product(direction, gradient)[:kept] / widths[i]
+        return rows
+
     def product(self, direction: Array, gradient: Array) -> Array:
         """The Hessian times a direction of about one sd, given the gradient; 0 if that fails."""
         for step in (1e-4, -1e-4):
@@ -116,12 +132,7 @@ def expand(
         diagonal = np.mean([s * along(s * widths)[:count] for s in signs], axis=0) / widths
         return Quadratic(gradient[:count], scale, None, np.abs(diagonal) * scale**2 + 0.25, None)
     kept = size if solve and count * size <= _MAX_SHEAR else count
-    rows = np.empty((count, kept))
-    direction = np.zeros(size)
-    for i in range(count):
-        direction[i] = widths[i]
-        rows[i], direction[i] = energy.product(direction, gradient)[:kept], 0.0
-    rows /= widths[:, None]
+    rows = energy.parameter_rows(widths, gradient, kept)
     hessian, coupling = (rows[:, :count] + rows[:, :count].T) / 2, None
     if solve and kept > count:
         mixed = rows[:, count:]

@@ -177,8 +177,12 @@ def smoothed_path(
     data: Likelihood,
     rng: np.random.Generator,
     particles: bool = False,
+    blur: float = 0.0,
 ) -> Array:
-    """A path that jumps at observed nodes. `data` is the likelihood expanded `around` a path."""
+    """A path that jumps at observed nodes. `data` is the likelihood expanded `around` a path.
+
+    The data first get `blur` times their own noise.
+    """
     d = recursion.states
     members, lag = (_PARTICLES, _PARTICLE_LAG) if particles else (48 + 4 * d, _LAG)
     segments = recursion.split(data.rows + 1)
@@ -190,7 +194,9 @@ def smoothed_path(
     # Members read one pool of normals at different offsets, which is independent enough.
     normals = rng.standard_normal(2 * len(zero_noise) + 200 * members)
     means = np.zeros((len(data.rows), d))
-    observations = _Observations(*newton_targets(around, data))
+    directions, values, precisions = newton_targets(around, data)
+    sds = np.divide(blur, precisions**0.5, out=np.zeros_like(values), where=precisions > 0)
+    observations = _Observations(directions, rng.normal(values, sds), precisions)
     ensemble = _Members(np.zeros((lag * d, members)), *np.zeros((2, members)))
     _smooth(runner, observations, normals, means, ensemble, particles or None)
     _join(runner, means, zero_noise)

@@ -21,6 +21,7 @@ from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, steer, straight_form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices
+from pymc_pathspace.numerics.skew import fit_skews
 from pymc_pathspace.numerics.target import Reference, Steering, Target
 
 
@@ -90,7 +91,7 @@ def _around(target: Target, frame: Frame, draws: Array) -> Frame:
     """A frame for moves without kicks: a little wider than some draws of the parameters."""
     mean = draws.mean(axis=0)
     root = _rescaled(frame.parameter_root, 1.2 * (draws - mean), power=1.0, least=0.01)
-    return Frame.of(_centre(target, mean), root).skewed(draws)
+    return Frame.of(_centre(target, mean), root).skewed(fit_skews(draws))
 
 
 def without_gradient(
@@ -141,10 +142,23 @@ class Fitter:
         target = self.target
         if straight is None:
             straight = any(stack.feedback.prefers_straight for stack in target.stacks)
-        theta, secants = target.theta_of(mode.snapshot), np.minimum(widths, 0.5 * self.scale)
+        secants = np.minimum(widths, 0.5 * self.scale)
         form = (straight and straight_form(target, mode)) or curved_form(target, mode)
         steering = steer(target, mode, form, partial(self.smoother.fit, iterations=2), secants)
-        low_rank = self._correction(steering, theta)
+        theta = target.theta_of(mode.snapshot)
+        return self._framed(steering, theta, widths, draws, self._correction(steering, theta))
+
+    def _framed(
+        self,
+        steering: Steering,
+        theta: Array,
+        widths: Array,
+        draws: Array | None,
+        low_rank: Correction | None = None,
+    ) -> Reference | None:
+        """Some gains in a frame from the curvature at theta, and the spread of any draws."""
+        target = self.target
+        low_rank = low_rank or Correction(np.zeros((0, target.size - len(theta))), np.zeros(0))
         probes = int(np.clip(32 // max(len(theta), 1), 2, 8))
         thetas = (
             [theta] if draws is None else list(draws[:: -max(1, len(draws) // probes)][:probes])
@@ -164,7 +178,9 @@ class Fitter:
                 frame = Frame.of(_centre(target, theta) + shift, root, quadratic.shear)
                 directions = np.pad(low_rank.directions, [(0, 0), (len(theta), 0)])
                 frame = frame._replace(directions=directions, stretches=low_rank.stretches)
-                return Reference(steering, frame if draws is None else frame.skewed(draws))
+                return Reference(
+                    steering, frame if draws is None else frame.skewed(fit_skews(draws))
+                )
         return None
 
     def prior(
@@ -196,14 +212,24 @@ class Fitter:
         steering = steer(target, mode, form, fit, np.minimum(widths, 0.5 * self.scale))
         return Reference(steering, Frame.of(_centre(target, theta), np.diag(widths)))
 
-    def guided_again(self, last: Reference, snapshots: list[Array], draws: Array) -> Reference:
+    def lightly_guided(self, snapshots: list[Array], widths: Array) -> Reference | None:
+        """A guide for moves with kicks. Its curvature at one path says little, so is let be."""
+        guide, theta = self.guided(snapshots, widths, Form.GUIDED_LIGHTLY), snapshots[-1]
+        return guide and self._framed(guide.steering, self.target.theta_of(theta), widths, None)
+
+    def guided_again(
+        self, last: Reference, snapshots: list[Array], draws: Array
+    ) -> Reference | None:
         """A guided reference around some draws. The gains are kept unless the draws are far."""
         frame, dials = _around(self.target, last.frame, draws), self.target.layout.dials
-        gaps = abs(draws.mean(axis=0)[dials] - last.steering.dials[0]) / frame.scale[dials]
+        mean, form = draws.mean(axis=0), last.steering.form
+        gaps = abs(mean[dials] - last.steering.dials[0]) / frame.scale[dials]
         if gaps.max(initial=0) > 0.7:
             centre = snapshots[-1].copy()
-            self.target.theta_of(centre)[:] = draws.mean(axis=0)
-            last = self.guided([*snapshots, centre], frame.scale, last.steering.form) or last
+            self.target.theta_of(centre)[:] = mean
+            last = self.guided([*snapshots, centre], frame.scale, form) or last
+        if form is Form.GUIDED_LIGHTLY:
+            return self._framed(last.steering, mean, frame.scale, draws)
         return last._replace(frame=frame)
 
     def _around_draws(
@@ -220,4 +246,4 @@ class Fitter:
             return Reference(steering, Frame.of(_centre(target, theta), root))
         root = _rescaled(root, draws, power=1.0, least=0.7)
         frame = Frame.of(_centre(target, draws.mean(axis=0)), root)
-        return Reference(steering, frame.skewed(draws))
+        return Reference(steering, frame.skewed(fit_skews(draws)))

@@ -86,23 +86,25 @@ class Smoother:
             return None
         gradients, found = [gradient.copy() for gradient in target.path_gradients], {}
         for i in self.noisy:
-            given, changes = target.given[i], {}
+            given, changes, seen = target.given[i], {}, np.zeros(len(paths[i]), dtype=bool)
             for a in np.flatnonzero(self._observed.get(i, np.ones(given.shape[1]))):
                 sizes = _probe_sizes(paths[i][:, a])
                 given[:, a] += sizes
                 target.at_given()
                 given[:, a] = paths[i][:, a]
                 change = target.path_gradients[i] - gradients[i]
-                (rows,) = np.nonzero(change.any(axis=1))
-                changes[a] = rows, change[rows] / sizes[rows, None]
-            rows = np.unique(np.concatenate([[], *(r for r, _ in changes.values())])).astype(int)
+                (rows,) = np.nonzero(abs(change) @ np.ones(given.shape[1]))
+                changes[a], seen[rows] = (rows, change[rows] / sizes[rows, None]), True
+            rows = np.flatnonzero(seen)
             curvature = np.zeros((len(rows), given.shape[1], given.shape[1]))
             for a, (own, change) in changes.items():
                 curvature[np.searchsorted(rows, own), a] = change
             if not (np.isfinite(curvature).all() and np.isfinite(gradients[i]).all()):
                 return None
             if len(rows):
-                self._observed[i] = curvature.any(axis=(0, 1)) | gradients[i].any(axis=0)
+                self._observed[i] = curvature.any(axis=(0, 1)) | (
+                    np.ones(len(given)) @ abs(gradients[i]) > 0
+                )
             found[i] = Likelihood(gradients[i], rows, _positive(curvature))
         if len(self.noisy) > 1:
             target.at_given()  # The probes also moved the blocks of any path that another drives.
@@ -186,7 +188,7 @@ class Smoother:
         return self.target.snapshot.copy()
 
     def filtered(
-        self, near: Array, rng: np.random.Generator, particles: bool = False
+        self, near: Array, rng: np.random.Generator, particles: bool = False, blur: float = 0.0
     ) -> Array | None:
         """A snapshot whose paths follow the data, as a start for `fit`, if there are data."""
         target, result = self.target, near.copy()
@@ -198,7 +200,7 @@ class Smoother:
             return None
         for i, own in data.items():
             guess = smoothed_path(
-                target.recursions[i], target.blocks[i], paths[i], own, rng, particles
+                target.recursions[i], target.blocks[i], paths[i], own, rng, particles, blur
             )
             target.paths_of(result)[i][:], target.noises_of(result)[i][:] = guess, 0.0
         return result
@@ -210,22 +212,28 @@ class Smoother:
         self._towards_data(self.target.paths_of(result))
         return result
 
-    def best_of(self, mode: Mode, other: Mode) -> Mode:
-        """A mode with the other's paths in each stretch of time where they differ and do better.
+    def stretches(self, own: Mode, other: Mode, i: int, apart: float = 0.05) -> list[slice]:
+        """The runs of rows in which two paths of a stack differ, if by `apart` sds somewhere."""
+        path, rival = (self.target.paths_of(x.snapshot)[i] for x in (own, other))
+        gaps = (np.abs(path - rival) / (path.std(axis=0) + 1e-300)).max(axis=1)
+        runs = find_objects(label(maximum_filter1d(gaps, 1 + len(gaps) // 200) > 0.03)[0])
+        return [rows for (rows,) in runs if gaps[rows].max() > apart]
 
-        Over a long time every search goes wrong somewhere, but seldom in the same place.
-        """
-        target = self.target
+    def spliced(self, own: Mode, other: Mode, i: int, rows: slice) -> Array:
+        """A mode's snapshot, with the other's path and noise in some rows of a stack."""
+        mixed = own.snapshot.copy()
+        for parts in (self.target.paths_of, self.target.noises_of):
+            parts(mixed)[i][rows] = parts(other.snapshot)[i][rows]
+        return mixed
+
+    def best_of(self, mode: Mode, other: Mode) -> Mode:
+        """A mode with the other's paths in each stretch of time where they differ and do better."""
         mode, other = sorted((mode, other), key=lambda x: x.snapshot[ENERGY])
         for i in self.noisy:
-            own, rival = (target.paths_of(x.snapshot)[i] for x in (mode, other))
-            gaps = (np.abs(own - rival) / (own.std(axis=0) + 1e-300)).max(axis=1)
-            stretches, count = label(maximum_filter1d(gaps, 1 + len(gaps) // 200) > 0.05)
-            for rows in find_objects(stretches) if 1 < count <= 20 else ():
-                mixed = mode.snapshot.copy()
-                for parts in (target.paths_of, target.noises_of):
-                    parts(mixed)[i][rows] = parts(other.snapshot)[i][rows]
-                trial = self.fit(target.theta_of(mixed), mixed, iterations=3)
+            stretches = self.stretches(mode, other, i)
+            for rows in stretches if 1 < len(stretches) <= 20 else ():
+                mixed = self.spliced(mode, other, i, rows)
+                trial = self.fit(self.target.theta_of(mixed), mixed, iterations=3)
                 if trial and trial.snapshot[ENERGY] < mode.snapshot[ENERGY]:
                     mode = trial
         return mode

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.smoother import Mode
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.symbolic.layout import Access, by_columns
+from pymc_pathspace.numerics.symbolic.layout import tiled
 from pymc_pathspace.numerics.target import Steering, Target
 
 #: Data are precise if they shrink the noise of some step to this share.
@@ -89,9 +89,9 @@ def steer(
             relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
             radii[j] = 1 / max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / radii[j])
             slopes[j] += slope[:, diagonal].sum()
-    joined = {i: np.ascontiguousarray(np.hstack(parts)) for i, parts in columns.items()}
-    for i, gains in joined.items():
-        if target.stacks[i].feedback.access(form) is Access.COLUMNS:
-            joined[i] = by_columns(gains)
+    joined = {
+        i: tiled(np.hstack(parts), target.stacks[i].feedback.access(form))
+        for i, parts in columns.items()
+    }
     every = tuple(map(joined.get, range(len(target.stacks))))
     return Steering(form, every, np.array([centres, radii, slopes]), mode.steering.log_determinant)

@@ -11,8 +11,8 @@ from typing import Any
 from llvmlite import ir
 
 from pymc_pathspace.numerics.symbolic.expression import Slot, Value, depending, ordered, read
-from pymc_pathspace.numerics.symbolic.instructions import DOUBLE, INTEGER, LANES, VECTOR, Builder
-from pymc_pathspace.numerics.symbolic.layout import Access, Body, Loop
+from pymc_pathspace.numerics.symbolic.instructions import DOUBLE, INTEGER, VECTOR, Builder
+from pymc_pathspace.numerics.symbolic.layout import LANES, Access, Body, Loop
 
 #: A larger body runs out of registers, and would only take longer to compile.
 _MAX_VECTORISED = 700
@@ -23,7 +23,7 @@ class _Schedule:
 
     def __init__(self, loop: Loop, body: Body) -> None:
         def in_rows(slot: Slot) -> bool:
-            return loop.buffers[slot.buffer].access in (Access.ROW, Access.COLUMNS)
+            return loop.buffers[slot.buffer].access in (Access.ROW, Access.TILES)
 
         order = ordered(value for _, value in body)
         self.stores = [(slot, value) for slot, value in body if in_rows(slot)]
@@ -69,17 +69,30 @@ class _Segment:
             b.store(b.load(self._home(x.tag)), register)
         first, end = (b.load(b.offset(self.segment, i)) for i in (1, 2))
         if plan.vectorised:
-            blocks = b.sdiv(b.sub(end, first), INTEGER(LANES))
-            rows = b.mul(blocks, INTEGER(LANES))
-            with b.if_then(b.icmp_signed(">", blocks, INTEGER(0))):
-                self._blocks(b.sub(end, rows) if self.loop.reverse else first, blocks)
-            first, end = (
-                (first, b.sub(end, rows)) if self.loop.reverse else (b.add(first, rows), end)
-            )
-        with self.function.count(first, end) as k:
-            self._row(k)
+            self._rows_and_blocks(first, end)
+        else:
+            with self.function.count(first, end) as k:
+                self._row(k)
         for x, register in self.registers.items():
             b.store(b.load(register), self._home(x.tag))
+
+    def _rows_and_blocks(self, first: ir.Value, end: ir.Value) -> None:
+        """Single rows up to the edge of a tile, if there are tiles; blocks; and the rest."""
+        b, low = self.b, first
+        if any(buffer.access is Access.TILES for buffer in self.loop.buffers):
+            low = b.add(first, b.and_(b.sub(INTEGER(1), first), INTEGER(LANES - 1)))
+            low = b.select(b.icmp_signed("<", low, end), low, end)
+        blocks = b.sdiv(b.sub(end, low), INTEGER(LANES))
+        high = b.add(low, b.mul(blocks, INTEGER(LANES)))
+        # One loop serves both ends, so that the code for a row is written once.
+        with self.function.count(INTEGER(0), INTEGER(2)) as side:
+            is_head = b.icmp_signed("==", side, INTEGER(0))
+            bounds = b.select(is_head, first, high), b.select(is_head, low, end)
+            with self.function.count(*bounds) as k:
+                self._row(k)
+            is_between = b.icmp_signed("==", side, INTEGER(int(self.loop.reverse)))
+            with b.if_then(b.and_(is_between, b.icmp_signed(">", blocks, INTEGER(0)))):
+                self._blocks(low, blocks)
 
     def _fixed(self, x: Value) -> ir.Value:
         return DOUBLE(x) if isinstance(x, float) else self.fixed[x]
@@ -130,12 +143,12 @@ class _Block:
         self.lanes: list[dict[Any, ir.Value]] = [{} for _ in range(LANES)]
 
     def _address(self, slot: Slot, i: int) -> ir.Value:
-        return self.segment.function.address(slot, self.b.add(self.first, INTEGER(i)))
+        return self.segment.function.address(slot, self.b.add(self.first, INTEGER(i)), lane=i)
 
     def _whole(self, slot: Slot) -> ir.Value | None:
         """A pointer to the slot in all four rows, if they are adjacent."""
         width, access, _ = self.segment.loop.buffers[slot.buffer]
-        adjacent = width == 1 or access is Access.COLUMNS
+        adjacent = width == 1 or access is Access.TILES
         return self.b.bitcast(self._address(slot, 0), VECTOR.as_pointer()) if adjacent else None
 
     def _lane(self, x: Any, i: int) -> ir.Value:
@@ -198,9 +211,6 @@ class _Function:
         self.bases = [b.load(b.offset(table, i)) for i in range(len(loop.buffers))]
         width = 3 + len(self.indexed)
         with self.count(INTEGER(0), count) as s:
-            end = b.gep(segments, [b.mul(count, INTEGER(width))])
-            rows = b.load(b.offset(end, 2 - width))
-            self.stride = b.and_(b.or_(b.add(rows, INTEGER(7)), INTEGER(8)), INTEGER(~7))
             segment = b.gep(segments, [b.mul(s, INTEGER(width))])
             kind = b.load(segment)
             for number, body in enumerate(loop.bodies):
@@ -225,12 +235,16 @@ class _Function:
         b.branch(test)
         b.position_at_end(after)
 
-    def address(self, slot: Slot, row: ir.Value) -> ir.Value:
-        """Where a slot is, for a row."""
+    def address(self, slot: Slot, row: ir.Value, lane: int | None = None) -> ir.Value:
+        """Where a slot is, for a row, whose place in its block may be known."""
         b, (width, access, _) = self.builder, self.loop.buffers[slot.buffer]
-        if access is Access.COLUMNS:
-            column = b.gep(self.bases[slot.buffer], [b.mul(self.stride, INTEGER(slot.column))])
-            return b.gep(column, [row])
+        if access is Access.TILES:
+            place = b.and_(b.sub(row, INTEGER(1)), INTEGER(LANES - 1))
+            place = place if lane is None else INTEGER(lane)
+            tile = b.mul(b.sub(b.add(row, INTEGER(LANES - 1)), place), INTEGER(width))
+            return b.offset(
+                b.gep(self.bases[slot.buffer], [b.add(tile, place)]), LANES * slot.column
+            )
         start = b.gep(self.bases[slot.buffer], [b.mul(row, INTEGER(width))])
         return b.offset(start, slot.column - slot.lag * width)
 

@@ -12,8 +12,8 @@ from llvmlite import ir
 
 from pymc_pathspace.numerics.symbolic.elementary import FUNCTIONS, instruction
 from pymc_pathspace.numerics.symbolic.expression import COMPARISONS, Expression, Value, is_op
+from pymc_pathspace.numerics.symbolic.layout import LANES
 
-LANES = 4
 DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
 VECTOR = ir.VectorType(DOUBLE, LANES)
 

@@ -4,13 +4,17 @@ A segment is a run of rows with one body: ``(body, first row, end row, an index 
 buffer...)``.
 """
 
+import math
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.symbolic.expression import Slot, Value
+
+#: The rows that a loop takes at a time.
+LANES = 4
 
 
 class Access(Enum):
@@ -19,18 +23,24 @@ class Access(Enum):
     SHARED = "the only row"
     INDEXED = "the row that the segment names"
     ROW = "the step's own row"
-    #: For wide tables, which then load as vectors. The last segment must end at the last row.
-    COLUMNS = "the step's own row, of an array that `by_columns` has laid out"
+    #: For wide tables, whose columns then load as vectors from one place.
+    TILES = "the step's own row, of an array that `tiled` has laid out"
 
 
-def by_columns(table: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A table in Fortran order, with its columns an odd number of cache lines apart.
+def in_tiles(rows: NDArray[np.int64], height: int) -> tuple[Any, ...]:
+    """The index of some rows in a tiled table. The second tile begins with the first step."""
+    return (rows + height - 1) // height, slice(None), (rows - 1) % height
 
-    With about a power of two of rows, they would otherwise all compete for one place in the cache.
-    """
-    padded = np.zeros((((len(table) + 7) | 8) & ~7, table.shape[1]), order="F")
-    padded[: len(table)] = table
-    return padded
+
+def tiled(table: NDArray[np.float64], access: Access) -> NDArray[np.float64]:
+    """A table by tile, column and row in the tile. Unless the access is by tiles, each has one."""
+    height = LANES if access is Access.TILES else 1
+    shape = (len(table) + height - 2) // height + 1, table.shape[1], height
+    room = np.zeros(math.prod(shape) + 8)
+    # A vector that straddles two cache lines takes twice as long to load.
+    tiles = room[-room.ctypes.data // 8 % 8 :][: math.prod(shape)].reshape(shape)
+    tiles[in_tiles(np.arange(len(table)), height)] = table
+    return tiles
 
 
 class Buffer(NamedTuple):

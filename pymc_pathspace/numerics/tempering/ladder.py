@@ -18,10 +18,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.chain import Chain, Method, NoStartError
+from pymc_pathspace.numerics.chain import Chain, NoStartError
 from pymc_pathspace.numerics.fitting.reference import Prior
 from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.kernel import Outcome
+from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD, Target
 from pymc_pathspace.numerics.tempering.modes import Modes

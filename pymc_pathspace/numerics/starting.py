@@ -1,0 +1,146 @@
+"""Where a chain starts, and with which reference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from numpy.random import Generator, SeedSequence, default_rng
+
+from pymc_pathspace.numerics.fitting.detours import Survey, survey
+from pymc_pathspace.numerics.fitting.reference import Fitter, Prior
+from pymc_pathspace.numerics.fitting.search import NEGLIGIBLE, Optimum, Search, has_routes
+from pymc_pathspace.numerics.fitting.smoother import Smoother
+from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.routes import Routes
+from pymc_pathspace.numerics.scouting import guided_start, scout
+from pymc_pathspace.numerics.target import Target
+from pymc_pathspace.numerics.trials import Choice
+
+#: With shorter steps than this, a reference is too poor for jumps.
+_ROUTED_ANGLE = 0.1
+
+
+class Common:
+    """What the chains of a run work out alike, from a seed that they share.
+
+    Chains that hold one object work it out once. The others get the same by themselves.
+    """
+
+    def __init__(self, seed: SeedSequence) -> None:
+        self._entropy, self._found = seed.generate_state(4).tolist(), dict[str, Any]()
+
+    @classmethod
+    def of_siblings(cls, rng: Generator) -> Common:
+        """For the generators that were spawned together with this one."""
+        own: Any = rng.bit_generator.seed_seq
+        return cls(SeedSequence(own.entropy, spawn_key=own.spawn_key[:-1]))
+
+    def once[T](self, name: str, make: Callable[[Generator], T]) -> T:
+        """The result of `make`, which gets a generator that depends on the name."""
+        if name not in self._found:
+            self._found[name] = make(default_rng([*self._entropy, crc32(name.encode())]))
+        return self._found[name]
+
+
+class Start(NamedTuple):
+    """A choice of reference; any mode that it is fitted at, and routes; and the modes met."""
+
+    choice: Choice
+    mode: Array | None = None
+    routes: Routes | None = None
+    modes: int = 1
+
+
+def _searches_differ(target: Target) -> bool:
+    """Whether they may well do so in ways that routes cannot hold, so that chains share none."""
+    noisy = [r for r in target.recursions if r.noises]
+    several = sum(r.states for r in noisy) > 1
+    return several and not all(r.linear for r in noisy) and not has_routes(target)
+
+
+class Starter:
+    """Finds starts on a target that has a gradient."""
+
+    def __init__(self, target: Target, prior: Prior, method: Method) -> None:
+        self.target, self.prior, self.method = target, prior, method
+
+    def fitter(self, rng: Generator) -> Fitter:
+        """A fitter for the method's references, with work arrays of its own."""
+        return Fitter(Smoother(self.target), self.prior.scale, rng, centred=not self.method.kicks)
+
+    def _search(self, rng: Generator) -> Search:
+        return Search(Smoother(self.target), self.prior.scale, rng)
+
+    def at(self, found: Survey, rng: Generator) -> Start | None:
+        """Around the best optimum, with the reference that moves furthest."""
+        fitter, method, optimum = self.fitter(rng), self.method, found.best
+        choice = scout(fitter, optimum, method)
+        if choice is None:
+            return None
+        if not method.fitted:
+            prior = fitter.prior([choice.snapshot], optimum.quadratic.sds())
+            return Start(choice._replace(reference=prior, kind="prior"))
+        if choice.kind != "fitted" or choice.reference is None:
+            return Start(choice)
+        routed = method.trajectories and not choice.close and choice.angle > _ROUTED_ANGLE
+        routes = Routes.of(fitter, choice.reference, found) if routed else None
+        choice = choice._replace(independent=choice.independent and not routes)
+        return Start(choice, optimum.mode.snapshot, routes)
+
+    def near(self, position: Array, rng: Generator) -> Start | None:
+        """From a position whose noise is the model's own."""
+        optima = self._search(rng).near(position)
+        return self.at(Survey(optima[0], []), rng) if optima else None
+
+    def _searched(self, rng: Generator) -> tuple[list[Optimum], bool]:
+        search = self._search(rng)
+        return search.widely(self.prior.thetas), search.disputed
+
+    def _surveyed(
+        self, optimum: Optimum, disputed: bool, rng: Generator
+    ) -> tuple[Survey, Start | None]:
+        """Other routes are sought if searches differed, or the posterior is far from Gaussian."""
+        known = Survey(optimum, [])
+        start = None if disputed else self.at(known, rng)
+        if not has_routes(self.target) or (start and (start.choice.settled or start.choice.close)):
+            return known, start
+        found = survey(self._search(rng), known)
+        return found, start if start and found is known else self.at(found, rng)
+
+    def _confirmed(self, known: Survey, rng: Generator) -> Survey:
+        """A chain searches once more by itself, so that more chains find more routes."""
+        if not has_routes(self.target):
+            return known
+        found = survey(search := self._search(rng), known, searches=1)
+        return found if found is known or known.detours else survey(search, found)
+
+    def anywhere(self, rng: Generator, common: Common) -> Start | None:
+        """Wherever the data say. Among several modes, one is drawn by its mass."""
+        if self.method.gliding and (
+            guided := common.once("guide", lambda shared: guided_start(self.fitter(shared)))
+        ):
+            return Start(guided)
+        if _searches_differ(self.target):
+            common = Common(SeedSequence(rng.integers(2**63)))
+        optima, disputed = common.once("search", self._searched)
+        if not optima:
+            return None
+        masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
+        masses[masses < NEGLIGIBLE] = 0.0
+        drawn = rng.choice(len(optima), p=masses / masses.sum())
+        known, start = common.once(
+            f"mode {drawn}", partial(self._surveyed, optima[drawn], disputed)
+        )
+        if (found := self._confirmed(known, rng)) is not known:
+            start = self.at(found, rng)
+        if start is None or start.choice.kind == "guided":
+            return start
+        modes = max(int(np.count_nonzero(masses)), 1 if start.routes else found.routes)
+        # Jumps change the routes and the gains in place.
+        return (deepcopy(start) if start.routes else start)._replace(modes=modes)
