@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,23 +16,22 @@ from pymc_pathspace.numerics.fitting.reference import (
     without_gradient,
 )
 from pymc_pathspace.numerics.fitting.search import Optimum
-from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink, State
+from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink
 from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.progress import Progress
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.routes import Routes
 from pymc_pathspace.numerics.scouting import rescue
 from pymc_pathspace.numerics.starting import Common, Start, Starter
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
-from pymc_pathspace.numerics.trials import Choice, Kind, Trial
+from pymc_pathspace.numerics.thinning import iterations, proposals
+from pymc_pathspace.numerics.trials import Choice, Trial
 from pymc_pathspace.numerics.tuning import (
-    QUARTER_TURN,
     SHORTEST,
     AngleTuner,
     correlations,
     longest,
-    next_iterations,
     next_length,
-    proposals,
     watched,
 )
 
@@ -45,45 +43,10 @@ _PILOT = 24
 _TRAJECTORIES = 0.1
 #: The tuning draws that a reference needs unless it is settled, and a settled one's least angle.
 _THOROUGH, _SETTLED_ANGLE = 300, 0.6
-#: Limits for one stored draw. Work is evaluations times the size of the position.
-_MAX_EVALUATIONS, _MAX_WORK = 400, 4e7
-#: In a larger position, transitions cost too much to be added as a precaution.
-_MAX_CAUTIOUS_SIZE = 20_000
-#: About what storing a draw costs, in the units of `Target.work`.
-_OPERATIONS_OF_A_DRAW = 20_000
 
 
 class NoStartError(ValueError):
     """No point with a finite density was found."""
-
-
-@dataclass
-class Progress:
-    """All that a chain has learnt, and where it is. It holds no addresses, so it can be stored."""
-
-    method: Method
-    reference: Reference
-    state: State
-    tuner: AngleTuner
-    length: float
-    kind: Kind = "prior"
-    #: A snapshot at a mode of the paths, if the reference is fitted around one.
-    mode: Array | None = None
-    #: The number of modes with appreciable mass that the search met.
-    modes: int = 1
-    #: While most transitions are independent proposals: their acceptance probabilities in tuning.
-    rates: list[float] | None = None
-    routes: Routes | None = None
-    iterations: int = 1
-    #: Whether the reference has so far shown no need to be fitted again.
-    settled: bool = False
-    #: Its angle is the share of the length to go, which is less if boundaries block most paths.
-    reach: AngleTuner = field(default_factory=lambda: AngleTuner(0.5, angle=1.0, largest=1.0))
-    tuned: int = 0
-    thetas: list[Array] = field(default_factory=list)
-    series: list[Array] = field(default_factory=list)
-    snapshots: list[Array] = field(default_factory=list)
-    outcomes: list[Outcome] = field(default_factory=list)
 
 
 class Chain:
@@ -106,7 +69,7 @@ class Chain:
     @property
     def angle(self) -> float:
         """The step size."""
-        return self.method.angle or min(self.progress.tuner.angle, QUARTER_TURN)
+        return self.progress.angle
 
     @cached_property
     def _fitter(self) -> Fitter:
@@ -306,14 +269,13 @@ class Chain:
         if len(progress.series) < 15:
             return
         first, second = correlations(np.array(progress.series), self.target.parameters)
-        acceptance, evaluations, *_ = np.mean(progress.outcomes, axis=0)
+        acceptance = np.mean(progress.outcomes, axis=0)[0]
         before = progress.length, progress.iterations
         if self.method.trajectories and not last:
             length = next_length(*before, (first, second), acceptance)
             progress.length = min(length, longest(self.angle))
         if self.method.iterations is None and progress.length <= before[0]:
-            cost = evaluations / progress.iterations
-            progress.iterations = self._iterations(max(first, second), acceptance, cost, last)
+            progress.iterations = iterations(progress, self.target, max(first, second), last)
         progress.settled &= self.angle > _SETTLED_ANGLE and max(first, second) < 0.5
         if not (last or progress.settled):
             progress.tuner.settle()
@@ -325,29 +287,6 @@ class Chain:
         progress.outcomes = []
         if max(first, second) > 0.5 or before != (progress.length, progress.iterations):
             progress.series = []
-
-    def _iterations(self, correlation: float, acceptance: float, cost: float, last: bool) -> int:
-        """The transitions for each draw. `cost` is the evaluations for each transition."""
-        most = min(_MAX_EVALUATIONS, _MAX_WORK / self.target.size) / cost
-        if last and self.progress.iterations == 1 and self.angle > 0.3:
-            # No earlier window saw trouble, so one excursion probably made this one look slow.
-            correlation = min(correlation, 0.6)
-        count = next_iterations(self.progress.iterations, correlation, last)
-        if last and self.method.trajectories:
-            # Short steps show a posterior far from Gaussian, with slow parts that go unwatched.
-            small = self.target.size <= _MAX_CAUTIOUS_SIZE
-            short = self.angle < (0.33 if self.progress.kind == "guided" else 0.55)
-            count = max(count, 1 + (small and short))
-        elif last:
-            # Single steps stick now and then for longer than tuning shows.
-            if self.progress.kind == "guided":
-                count = max(count, int((1.05 - acceptance) / 0.1))
-            elif acceptance < 0.9:
-                count *= 2
-        if last and self.target.stacks and self.target.layout.differentiable:
-            # On a short path, transitions cost less than storing a draw does.
-            count = max(count, min(2, math.ceil(_OPERATIONS_OF_A_DRAW / (cost * self.target.work))))
-        return max(1, int(min(count, most)))
 
     def _refit(self, draws: Array) -> None:
         progress, target = self.progress, self.target
@@ -380,5 +319,8 @@ class Chain:
     def _adopt(self, reference: Reference | None) -> None:
         kernel, routes = self._kernel(reference, self.snapshot, self.method), self.progress.routes
         if kernel and routes:
-            self.progress.routes = Routes.of(self._fitter, kernel.reference, routes.survey)
+            routes = Routes.of(self._fitter, kernel.reference, routes.survey)
+            if routes is None or not routes.enter(kernel, self.snapshot):
+                return
+            self.progress.routes = routes
         self._use(kernel or self.kernel)

@@ -113,8 +113,15 @@ class Routes:
         """Whether draws of the parameters mix several routes, and so suit no one frame."""
         return self.stretches[0].rows.start == 0
 
-    def _shares(self, kernel: Kernel) -> list[Array]:
-        path = kernel.target.paths_of(kernel.state.snapshot)[self.stack]
+    def enter(self, kernel: Kernel, snapshot: Array) -> bool:
+        """Put a kernel at a snapshot, on the nearest routes, unless it has no density there."""
+        for j, shares in enumerate(self._shares(kernel, snapshot)):
+            self._take(kernel, j, int(shares.argmax()))
+        return kernel.resume(snapshot)
+
+    def _shares(self, kernel: Kernel, snapshot: Array | None = None) -> list[Array]:
+        snapshot = kernel.state.snapshot if snapshot is None else snapshot
+        path = kernel.target.paths_of(snapshot)[self.stack]
         return [softmax(x.slopes @ path[x.rows].ravel() + x.offsets) for x in self.stretches]
 
     def _log_density(self, kernel: Kernel, shares: list[Array]) -> float:

@@ -120,6 +120,12 @@ class Starter:
         found = survey(search := self._search(rng), known, searches=1)
         return found if found is known or known.detours else survey(search, found)
 
+    @np.errstate(all="ignore")
+    def prepare(self, common: Common) -> None:
+        """Work out now what chains will share."""
+        if not _searches_differ(self.target):
+            self.anywhere(default_rng(0), common)
+
     def anywhere(self, rng: Generator, common: Common) -> Start | None:
         """Wherever the data say. Among several modes, one is drawn by its mass."""
         if self.method.gliding and (

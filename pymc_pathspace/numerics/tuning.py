@@ -13,8 +13,7 @@ from pymc_pathspace.numerics.target import LOG_LIKELIHOOD, Target
 QUARTER_TURN = math.pi / 2
 #: The least mean angle of a trajectory. A little past a quarter turn makes up for rejections.
 SHORTEST = 1.85
-#: The share of draws that may repeat the one before, if they come from independent proposals.
-_REPEATS, _MAX_PROPOSALS = 0.13, 6
+_STINT = 16
 
 
 @dataclass
@@ -25,6 +24,8 @@ class AngleTuner:
     angle: float = 0.5
     largest: float = 1.2 * QUARTER_TURN
     history: list[float] = field(default_factory=list)
+    #: The rejection probabilities of the present stint of updates.
+    misses: list[float] = field(default_factory=list)
 
     def update(self, acceptance: float) -> None:
         """Learn from one acceptance probability, unless it is NaN."""
@@ -33,6 +34,12 @@ class AngleTuner:
         gain = 1.0 / (1 + len(self.history) / 4) ** 0.7
         self.angle = min(self.angle * math.exp(gain * (acceptance - self.goal)), self.largest)
         self.history.append(math.log(self.angle))
+        self.misses.append(1 - acceptance)
+        if len(self.misses) == _STINT:
+            # With a high goal, the way back from a burst of failures would take for ever.
+            if 10 * sum(self.misses) < _STINT * (1 - self.goal):
+                self.angle = min(2 * self.angle, self.largest)
+            self.misses = []
 
     def settle(self) -> None:
         """Take the average, and adapt quickly again from there."""
@@ -97,32 +104,9 @@ def next_length(
     return length * min(1.9 / math.acos(min(cosine, 0.99)), 2.0)
 
 
-def proposals(rates: list[float]) -> int:
-    """The independent proposals for each draw, from the acceptance probabilities of a run."""
-    misses = stay = 1 - np.array(rates)
-    for count in range(1, _MAX_PROPOSALS):
-        if stay.mean() < _REPEATS:
-            return count
-        stay = stay[:-1] * misses[count:]
-    return _MAX_PROPOSALS
-
-
 def longest(angle: float) -> float:
     """The longest trajectory to try. If long steps are accepted, no direction is much too wide.
 
     Without this limit a chance correlation can lead to a full turn, which correlates draws more.
     """
     return min(max(SHORTEST, 0.9 / angle), 8.0)
-
-
-def next_iterations(iterations: int, correlation: float, final: bool) -> int:
-    """The transitions for each stored draw, given the correlation with the present number.
-
-    During tuning, draws are left correlated enough for the correlation to be measured.
-    """
-    goal, tolerated = (0.25, 0.38) if final else (0.45, 0.7)
-    if correlation > tolerated:
-        iterations = math.ceil(iterations * math.log(goal) / math.log(min(correlation, 0.9)) - 0.3)
-    elif correlation < 0.05:
-        iterations = math.ceil(0.6 * iterations)
-    return iterations

@@ -103,6 +103,7 @@ class Run:
 
     def _in_parallel(self) -> Iterator[None]:
         entry()  # Otherwise each worker would compile or load the kernel.
+        self.step.prepare(self._starts[0], self._common)
         others = set(multiprocessing.active_children())
         pool = ProcessPoolExecutor(self.cores, multiprocessing.get_context("fork"), _adopt, (self,))
         try:

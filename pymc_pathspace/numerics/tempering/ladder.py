@@ -27,7 +27,8 @@ from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD, Target
 from pymc_pathspace.numerics.tempering.modes import Modes
 from pymc_pathspace.numerics.tempering.rung import Rung
-from pymc_pathspace.numerics.tuning import correlations, next_iterations, watched
+from pymc_pathspace.numerics.thinning import next_iterations
+from pymc_pathspace.numerics.tuning import correlations, watched
 
 #: The gap between two powers, times the sd of the log likelihood. Two swaps in five then succeed.
 _SPACING = 1.2
