@@ -17,6 +17,7 @@ from benchmarks.datasets import LORENZ_START, Array
 
 GRID = ps.Grid(0, 50, 10_000)
 THRESHOLD = 1.3
+KINDS = "white", "OU"
 
 
 def errors(model_error: str, gap: float, seed: int, draws: int) -> Array:
@@ -42,11 +43,12 @@ def main() -> None:
     """Print each run's errors, and the number of successes."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gaps", type=float, nargs="+", default=[0.1, 0.25])
+    parser.add_argument("--errors", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--data-sets", type=int, default=10)
     parser.add_argument("--draws", type=int, default=1000)
     arguments = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.WARNING)
-    for gap, model_error in product(arguments.gaps, ["white", "OU"]):
+    for gap, model_error in product(arguments.gaps, arguments.errors):
         found = 0
         for seed in range(arguments.data_sets):
             each = errors(model_error, gap, seed, arguments.draws)

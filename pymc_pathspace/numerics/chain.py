@@ -125,6 +125,8 @@ class Chain:
             raise NoStartError
         self._take(start.choice, start.mode)
         self.progress.routes, self.progress.modes = start.routes, start.modes
+        if start.routes:
+            start.routes.scatter(self.kernel, self.rng)
         for _ in range(3):  # Other chains have the same start.
             self.draw()
 

@@ -119,6 +119,14 @@ class Routes:
             self._take(kernel, j, int(shares.argmax()))
         return kernel.resume(snapshot)
 
+    def scatter(self, kernel: Kernel, rng: np.random.Generator) -> None:
+        """Change to routes at random, so that chains will disagree if their jumps fail."""
+        for j, stretch in enumerate(self.stretches):
+            old = self.taken[j]
+            self._take(kernel, j, int(rng.integers(len(stretch.routes))))
+            if not kernel.move_to(kernel.state.w):
+                self._take(kernel, j, old)
+
     def _shares(self, kernel: Kernel, snapshot: Array | None = None) -> list[Array]:
         snapshot = kernel.state.snapshot if snapshot is None else snapshot
         path = kernel.target.paths_of(snapshot)[self.stack]

@@ -11,9 +11,9 @@ from zlib import crc32
 import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
 
-from pymc_pathspace.numerics.fitting.detours import Survey, survey
+from pymc_pathspace.numerics.fitting.detours import Survey, has_routes, survey
 from pymc_pathspace.numerics.fitting.reference import Fitter, Prior
-from pymc_pathspace.numerics.fitting.search import NEGLIGIBLE, Optimum, Search, has_routes
+from pymc_pathspace.numerics.fitting.search import NEGLIGIBLE, Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
 from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.recursion import Array
@@ -85,40 +85,22 @@ class Starter:
             return None
         if not method.fitted:
             prior = fitter.prior([choice.snapshot], optimum.quadratic.sds())
-            return Start(choice._replace(reference=prior, kind="prior"))
+            return Start(choice._replace(reference=prior, kind="prior"), modes=found.routes)
         if choice.kind != "fitted" or choice.reference is None:
-            return Start(choice)
+            return Start(choice, modes=found.routes)
         routed = method.trajectories and not choice.close and choice.angle > _ROUTED_ANGLE
         routes = Routes.of(fitter, choice.reference, found) if routed else None
         choice = choice._replace(independent=choice.independent and not routes)
-        return Start(choice, optimum.mode.snapshot, routes)
+        return Start(choice, optimum.mode.snapshot, routes, 1 if routes else found.routes)
 
     def near(self, position: Array, rng: Generator) -> Start | None:
         """From a position whose noise is the model's own."""
         optima = self._search(rng).near(position)
         return self.at(Survey(optima[0], []), rng) if optima else None
 
-    def _searched(self, rng: Generator) -> tuple[list[Optimum], bool]:
-        search = self._search(rng)
-        return search.widely(self.prior.thetas), search.disputed
-
-    def _surveyed(
-        self, optimum: Optimum, disputed: bool, rng: Generator
-    ) -> tuple[Survey, Start | None]:
-        """Other routes are sought if searches differed, or the posterior is far from Gaussian."""
-        known = Survey(optimum, [])
-        start = None if disputed else self.at(known, rng)
-        if not has_routes(self.target) or (start and (start.choice.settled or start.choice.close)):
-            return known, start
-        found = survey(self._search(rng), known)
-        return found, start if start and found is known else self.at(found, rng)
-
-    def _confirmed(self, known: Survey, rng: Generator) -> Survey:
-        """A chain searches once more by itself, so that more chains find more routes."""
-        if not has_routes(self.target):
-            return known
-        found = survey(search := self._search(rng), known, searches=1)
-        return found if found is known or known.detours else survey(search, found)
+    def _around(self, optimum: Optimum, rng: Generator) -> Start | None:
+        routed = has_routes(self.target)
+        return self.at(survey(self._search(rng), optimum) if routed else Survey(optimum, []), rng)
 
     @np.errstate(all="ignore")
     def prepare(self, common: Common) -> None:
@@ -134,19 +116,17 @@ class Starter:
             return Start(guided)
         if _searches_differ(self.target):
             common = Common(SeedSequence(rng.integers(2**63)))
-        optima, disputed = common.once("search", self._searched)
+        optima = common.once(
+            "search", lambda shared: self._search(shared).widely(self.prior.thetas)
+        )
         if not optima:
             return None
         masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
         masses[masses < NEGLIGIBLE] = 0.0
         drawn = rng.choice(len(optima), p=masses / masses.sum())
-        known, start = common.once(
-            f"mode {drawn}", partial(self._surveyed, optima[drawn], disputed)
-        )
-        if (found := self._confirmed(known, rng)) is not known:
-            start = self.at(found, rng)
+        start = common.once(f"mode {drawn}", partial(self._around, optima[drawn]))
         if start is None or start.choice.kind == "guided":
             return start
-        modes = max(int(np.count_nonzero(masses)), 1 if start.routes else found.routes)
+        modes = max(int(np.count_nonzero(masses)), start.modes)
         # Jumps change the routes and the gains in place.
         return (deepcopy(start) if start.routes else start)._replace(modes=modes)

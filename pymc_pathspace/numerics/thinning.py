@@ -10,7 +10,7 @@ from pymc_pathspace.numerics.target import Target
 
 #: Limits for one stored draw: its evaluations; and those times the size of the position, for
 #: single steps and for trajectories.
-_MAX_EVALUATIONS, _MAX_WORK = 400, (4e7, 3e6)
+_MAX_EVALUATIONS, _MAX_WORK = 400, (4e7, 1.5e6)
 #: Each of these angles that a step is under adds a transition: without a guide, and with one.
 _SHORT_STEPS = (0.66, 0.5), (0.33,)
 #: In a larger position, transitions cost too much to be added as a precaution.

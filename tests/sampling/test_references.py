@@ -8,8 +8,10 @@ from scipy import special, stats
 import pymc_pathspace as ps
 from benchmarks.problems import PROBLEMS
 from pymc_pathspace.numerics.feedback import Form
-from pymc_pathspace.numerics.kernel import Kernel
-from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY
+from pymc_pathspace.numerics.fitting.search import Search
+from pymc_pathspace.numerics.frame import Frame
+from pymc_pathspace.numerics.kernel import Kernel, Move
+from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, Reference
 from tests.moments import assert_moments, run, weighted_moments
 
 
@@ -35,6 +37,7 @@ def started(model):
     [
         (lambda: PROBLEMS["bridge"].build(32), "guided", Form.GUIDED),
         (lambda: PROBLEMS["unknown_noise"].build(400), "guided", Form.GUIDED),
+        (lambda: PROBLEMS["state_noise"].build(400), "lightly_guided", Form.GUIDED_LIGHTLY),
         (two_wells, "brownian", Form.STRAIGHT),
     ],
 )
@@ -93,6 +96,55 @@ def test_a_rarely_seen_double_well_with_unknown_depth_matches_a_filter_on_a_latt
     step = ps.PathHMC(model=model)
     assert_moments(run(model, step).posterior["a"], *weighted_moments(depths, weights))
     assert step.progress.kind == "guided"
+
+
+def test_hmc_on_a_light_guide_matches_a_filter_on_a_lattice():
+    h, states, rng = 0.05, np.linspace(-2.4, 2.4, 121), np.random.default_rng(0)
+    y = np.sign(np.sin(np.arange(150) / 5)) + 0.4 * rng.standard_t(4, 150)
+    with pm.Model() as model:
+        a = pm.LogNormal("a", 0.5, 0.3)
+        well = ps.Diffusion(lambda x, t: a * x * (1 - x**2), 0.8, 1.0, scheme="euler")
+        x = well.prior("x", ps.Grid(0, h * 10 * len(y), 10 * len(y)))
+        pm.StudentT("y", nu=4, mu=x[10::10], sigma=0.4, observed=y)
+    depths, evidence = np.exp(np.linspace(-1, 1.6, 53)), []
+    for depth in depths:
+        means = states + h * depth * states * (1 - states**2)
+        moves = stats.norm.pdf(states, means[:, None], 0.8 * h**0.5) * 0.04
+        moves, law = np.linalg.matrix_power(moves, 10), np.isclose(states, 1.0)
+        for fit in stats.t.pdf(y[:, None], 4, states, 0.4):
+            law = (law @ moves) * fit
+        evidence.append(law.sum())
+    weights = evidence * stats.norm.pdf(np.log(depths), 0.5, 0.3)
+    step = ps.PathHMC(model=model)
+    assert_moments(run(model, step).posterior["a"], *weighted_moments(depths, weights))
+    assert step.progress.reference.steering.form is Form.GUIDED_LIGHTLY
+    assert step.progress.rates is None
+
+
+def test_independent_proposals_alone_sample_a_law_that_is_wider_than_their_frame():
+    with pm.Model() as model:
+        pm.StudentT("t", nu=12, mu=1.0, shape=2)
+        pm.Normal("y", ps.BrownianMotion().prior("x", ps.Grid(0, 1, 4))[-1], 1.0, observed=1.0)
+    target, rng = started(model)[1].target, np.random.default_rng(0)
+    frame = Frame.of(np.full(target.size, 0.2), np.full(2, 0.9))
+    kernel, draws = Kernel(target, Reference(target.prior, frame), gradient=True), []
+    assert kernel.move_to(np.zeros(target.size))
+    for _ in range(20_000):
+        kernel.advance(rng, Move(0.0, 0.0, True, independent=1.0), 5)
+        snapshot = kernel.state.snapshot
+        draws.append([*target.theta_of(snapshot), target.paths_of(snapshot)[0][-1, 0]])
+    assert_moments([draws], [1, 1, 0.5], np.sqrt([1.2, 1.2, 0.5]))
+
+
+def test_chains_share_their_start_and_then_mostly_do_without_gradients(monkeypatch):
+    searches, widely = [], Search.widely
+    monkeypatch.setattr(Search, "widely", lambda *given: searches.append(1) or widely(*given))
+    model = PROBLEMS["lorenz_white"].build(400)
+    step = ps.PathHMC(model=model)
+    idata = run(model, step, draws=200, chains=3)
+    assert len(searches) == 1
+    assert step.progress.rates is not None
+    assert len(np.unique(idata.posterior["x"][:, 0, -1, 0])) == 3
 
 
 def test_the_logarithm_of_a_scale_gets_a_skewed_reference():

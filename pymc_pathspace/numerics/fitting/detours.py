@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from pymc_pathspace.numerics.fitting.search import NEGLIGIBLE, Optimum, Search
+from pymc_pathspace.numerics.fitting.search import FEW_STATES, NEGLIGIBLE, Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Mode
-from pymc_pathspace.numerics.target import ENERGY
+from pymc_pathspace.numerics.target import ENERGY, Target
 
-_SEARCHES = 16
-#: Most searches see the data with this much of their noise added, and so favour other routes.
-_BLUR = 1.3
+_SEARCHES = 8
+#: Two paths take different routes if they come this far apart, in sds of the states over time.
+_APART = 0.25
 #: Laplace's estimate of a log mass is rough, so routes this far below the best are kept.
 _DEPTH = 6.0
 #: Trajectories get to a route that is within this many posterior sds, and need no jumps.
@@ -40,6 +40,16 @@ class Survey(NamedTuple):
         """How many are worth a warning if a chain cannot jump, the best one included."""
         least = _log_mass(self.best.mode) + math.log(NEGLIGIBLE)
         return 1 + sum(_log_mass(detour.optimum.mode) > least for detour in self.detours)
+
+
+def has_routes(target: Target) -> bool:
+    """Whether its paths are one nonlinear stack that suits particles, and that no guide covers."""
+    noisy = [r for r in target.recursions if r.noises]
+    return len(noisy) == 1 and 1 < noisy[0].states <= FEW_STATES and not noisy[0].linear
+
+
+def _apart(search: Search, own: Mode, other: Mode) -> list[slice]:
+    return search.smoother.stretches(own, other, search.smoother.noisy[0], _APART)
 
 
 def _log_mass(mode: Mode) -> float:
@@ -71,33 +81,32 @@ def _judged(search: Search, best: Optimum, modes: list[Mode]) -> Survey:
     detours: list[Detour] = []
     tried: list[Mode] = []
     for other in modes:
-        for rows in search.apart(best.mode, other):
-            if any(not _overlap(rows, search.apart(other, old)) for old in tried):
+        for rows in _apart(search, best.mode, other):
+            if any(not _overlap(rows, _apart(search, other, old)) for old in tried):
                 continue
             if (piece := _piece(search, best, other, rows)) is None:
                 continue
             gain = _log_mass(piece.mode) - _log_mass(best.mode)
             if gain > 2:
                 return _judged(search, piece, [*modes, best.mode])
-            found = search.apart(best.mode, piece.mode)
-            new = all(search.apart(known.optimum.mode, piece.mode) for known in detours)
+            found = _apart(search, best.mode, piece.mode)
+            new = all(_apart(search, known.optimum.mode, piece.mode) for known in detours)
             if found and new and gain > -_DEPTH and _out_of_reach(search, best.mode, piece.mode):
                 detours.append(Detour(slice(found[0].start, found[-1].stop), piece))
         tried.append(other)
     return Survey(best, sorted(detours, key=lambda detour: -_log_mass(detour.optimum.mode)))
 
 
-def survey(search: Search, known: Survey, searches: int = _SEARCHES) -> Survey:
-    """What is known after some more searches: the same object, if they find nothing new."""
-    best, modes = known.best, []
-    for attempt in range(searches):
-        start, root = best.mode.snapshot.copy(), best.quadratic.root()
-        shift = bool(attempt) * search.rng.standard_normal(len(root))
-        search.target.theta_of(start)[:] += root @ shift if root.ndim == 2 else root * shift
-        mode = search.filtered(start, particles=attempt > 0, blur=_BLUR * (attempt > 2))
-        if mode and search.apart(best.mode, mode):
+def survey(search: Search, best: Optimum) -> Survey:
+    """Look for other routes than an optimum's, and go on looking if there seem to be any."""
+    modes, root = [], best.quadratic.root()
+    for attempt in range(_SEARCHES):
+        start, shift = best.mode.snapshot.copy(), search.rng.standard_normal(len(root))
+        if attempt:  # Another route may need another start, which is a parameter.
+            search.target.theta_of(start)[:] += root @ shift if root.ndim == 2 else root * shift
+        mode = search.filtered(start, particles=True, contrary=attempt % 4 < 3)
+        if mode and _apart(search, best.mode, mode):
             modes.append(mode)
-    if not modes:
-        return known
-    found = _judged(search, best, [*(detour.optimum.mode for detour in known.detours), *modes])
-    return known if found.best is best and len(found.detours) <= len(known.detours) else found
+        elif not modes:
+            break
+    return _judged(search, best, modes)

@@ -4,7 +4,8 @@ Gauss-Newton from a constant path never finds a partly observed chaotic one. Fro
 does. The data enter as the likelihood's quadratic approximation, so any likelihood serves.
 
 The Kalman update averages over a choice of routes, and may then take the wrong one every time. In
-a few dimensions a particle smoother, which resamples instead, gives a second opinion.
+a few dimensions a particle smoother, which resamples instead, gives a second opinion. Its members
+that stray furthest from a known path show which other routes the data allow.
 """
 
 import math
@@ -117,6 +118,20 @@ def _resample(ensemble: _Members, now: Array, data: _Observations, k: int) -> No
             window[row, e] = old[parent]
 
 
+@part
+def _furthest(members: Array, state: Array, weights: Array) -> None:
+    """Replace a state by the member that is furthest from it."""
+    chosen, most = 0, 0.0
+    for e in range(members.shape[1]):
+        distance = 0.0
+        for a in range(len(state)):
+            distance += weights[a] * (members[a, e] - state[a]) ** 2
+        if distance > most:
+            chosen, most = e, distance
+    for a in range(len(state)):
+        state[a] = members[a, chosen]
+
+
 @compiled
 def _smooth(
     runner: _Runner,
@@ -124,9 +139,12 @@ def _smooth(
     normals: Array,
     means: Array,
     ensemble: _Members,
-    weigh: bool | None,
+    weights: Array | None,
 ) -> None:
-    """`weigh` is True or None, so that numba compiles only the update that is wanted."""
+    """With `weights` the members are particles, and numba compiles only that update.
+
+    Unless those are empty, they measure distance, and `means` get the members furthest from them.
+    """
     (nodes, d), window = means.shape, ensemble.window
     lag, members = len(window) // d, window.shape[1]
     spacing = len(normals) // (2 * members)
@@ -139,16 +157,20 @@ def _smooth(
             alive = inner(runner.state, runner.state) < 1e100
             for a in range(d):
                 now[a, e] = runner.state[a] if alive else before[a, (e + 1) % members]
-        if weigh is not None:
+        if weights is not None:
             _resample(ensemble, now, data, k)
-        for j in range(d if weigh is None else 0):
+        for j in range(d if weights is None else 0):
             if data.precisions[k, j] > 0:
                 own = normals[(k * d + j) * 2 * members % (len(normals) - 2 * members) :]
                 value, precision = data.values[k, j], data.precisions[k, j]
                 _assimilate(ensemble, now, data.directions[k, j], value, precision, own)
-        for past in range(max(0, k - lag + 1), k + 1):
+        for past in range(max(0, k - lag + 1), nodes if k == nodes - 1 else k - lag + 2):
+            then = window[past % lag * d :][:d]
+            if weights is not None and len(weights):
+                _furthest(then, means[past], weights)
+                continue
             for a in range(d):
-                means[past, a] = _mean(window[past % lag * d + a])
+                means[past, a] = _mean(then[a])
 
 
 @compiled
@@ -177,11 +199,11 @@ def smoothed_path(
     data: Likelihood,
     rng: np.random.Generator,
     particles: bool = False,
-    blur: float = 0.0,
+    avoided: Array | None = None,
 ) -> Array:
     """A path that jumps at observed nodes. `data` is the likelihood expanded `around` a path.
 
-    The data first get `blur` times their own noise.
+    With particles, it may keep as far from an `avoided` path as the data allow.
     """
     d = recursion.states
     members, lag = (_PARTICLES, _PARTICLE_LAG) if particles else (48 + 4 * d, _LAG)
@@ -193,12 +215,11 @@ def smoothed_path(
     runner = _Runner(recursion.forward().address, table, segments, bounds, state)
     # Members read one pool of normals at different offsets, which is independent enough.
     normals = rng.standard_normal(2 * len(zero_noise) + 200 * members)
-    means = np.zeros((len(data.rows), d))
-    directions, values, precisions = newton_targets(around, data)
-    sds = np.divide(blur, precisions**0.5, out=np.zeros_like(values), where=precisions > 0)
-    observations = _Observations(directions, rng.normal(values, sds), precisions)
+    means = (around if avoided is None else avoided)[data.rows]
+    weights = np.zeros(0) if avoided is None else 1 / (avoided.var(axis=0) + 1e-100)
+    observations = _Observations(*newton_targets(around, data))
     ensemble = _Members(np.zeros((lag * d, members)), *np.zeros((2, members)))
-    _smooth(runner, observations, normals, means, ensemble, particles or None)
+    _smooth(runner, observations, normals, means, ensemble, weights if particles else None)
     _join(runner, means, zero_noise)
     path[data.rows] = means
     return path

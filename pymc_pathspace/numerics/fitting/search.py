@@ -18,14 +18,12 @@ from pymc_pathspace.numerics.fitting.curvature import (
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, steer
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY, LOG_LIKELIHOOD, Target
+from pymc_pathspace.numerics.target import ENERGY, LOG_LIKELIHOOD
 
 #: A dip in the log likelihood that a chain seldom crosses.
 _BARRIER = 8.0
 #: With more states, a particle smoother loses the path.
-_FEW_STATES = 8
-#: Two paths take different routes if they come this far apart, in sds of the states over time.
-_APART = 0.25
+FEW_STATES = 8
 #: Modes with less than this share of the largest one's mass are not reported.
 NEGLIGIBLE = 0.01
 
@@ -47,12 +45,6 @@ class Optimum(NamedTuple):
     log_mass: float
 
 
-def has_routes(target: Target) -> bool:
-    """Whether its paths are one nonlinear stack that suits particles, and that no guide covers."""
-    noisy = [r for r in target.recursions if r.noises]
-    return len(noisy) == 1 and 1 < noisy[0].states <= _FEW_STATES and not noisy[0].linear
-
-
 class Search:
     """A search for optima. `scale` is the spread of the parameters under their prior."""
 
@@ -61,8 +53,6 @@ class Search:
         #: One draw of eta for the whole search, so that its objective is smooth.
         self.noise = rng.standard_normal(self.target.size - self.target.parameters)
         self.nonlinear = not all(self.target.recursions[i].linear for i in smoother.noisy)
-        #: Whether two searches for the paths have differed.
-        self.disputed = False
 
     def _form(self, mode: Mode) -> Form:
         straight = any(stack.feedback.prefers_straight for stack in self.target.stacks)
@@ -85,9 +75,11 @@ class Search:
         self.target.theta_of(snapshot)[:] = theta
         return self._estimate(Mode(snapshot, self.target.prior), horizons)
 
-    def filtered(self, start: Array, particles: bool = False, blur: float = 0.0) -> Mode | None:
+    def filtered(
+        self, start: Array, particles: bool = False, contrary: bool = False
+    ) -> Mode | None:
         """A mode for a snapshot's parameters, from a filter's paths."""
-        guess = self.smoother.filtered(start, self.rng, particles, blur)
+        guess = self.smoother.filtered(start, self.rng, particles, contrary)
         return None if guess is None else self.smoother.fit(self.target.theta_of(start), guess)
 
     def _paths(self, start: Array, trusted: bool = False) -> Mode | None:
@@ -182,10 +174,6 @@ class Search:
             return self._estimate(mode)
         return estimate
 
-    def apart(self, own: Mode, other: Mode) -> list[slice]:
-        """The stretches in which two modes of a target that `has_routes` take different ones."""
-        return self.smoother.stretches(own, other, self.smoother.noisy[0], _APART)
-
     def climbed(self, mode: Mode) -> Optimum | None:
         """The optimum reached from a mode of the paths."""
         at = self._estimate(mode)
@@ -194,15 +182,13 @@ class Search:
     def _polished(self, at: Estimate | None) -> Optimum | None:
         """Climb; then look for the paths afresh, until two searches agree on the best ones."""
         optimum = at and self._climb(at)
-        few_states = 1 < max((r.states for r in self.target.recursions), default=0) <= _FEW_STATES
+        few_states = 1 < max((r.states for r in self.target.recursions), default=0) <= FEW_STATES
         for attempt in range(5 * self.nonlinear):
             particles = few_states and attempt % 3 < 2
             mode = optimum and self.filtered(optimum.mode.snapshot, particles)
             if not (optimum and mode):
                 continue
             least = optimum.mode.snapshot[ENERGY]
-            if has_routes(self.target) and self.apart(optimum.mode, mode):
-                self.disputed = True
             if abs(least - mode.snapshot[ENERGY]) < 2:
                 break
             mode = self.smoother.best_of(optimum.mode, mode)

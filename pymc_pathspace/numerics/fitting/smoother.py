@@ -188,9 +188,12 @@ class Smoother:
         return self.target.snapshot.copy()
 
     def filtered(
-        self, near: Array, rng: np.random.Generator, particles: bool = False, blur: float = 0.0
+        self, near: Array, rng: np.random.Generator, particles: bool = False, contrary: bool = False
     ) -> Array | None:
-        """A snapshot whose paths follow the data, as a start for `fit`, if there are data."""
+        """A snapshot whose paths follow the data, as a start for `fit`, if there are data.
+
+        A `contrary` one keeps as far from the paths in `near` as particles show the data to allow.
+        """
         target, result = self.target, near.copy()
         target.theta[:] = target.theta_of(near)
         # The start is a state that the likelihood can be asked about, even if the path overflows.
@@ -199,8 +202,9 @@ class Smoother:
         if data is None or not any(len(own.rows) for own in data.values()):
             return None
         for i, own in data.items():
+            avoided = target.paths_of(near)[i] if contrary else None
             guess = smoothed_path(
-                target.recursions[i], target.blocks[i], paths[i], own, rng, particles, blur
+                target.recursions[i], target.blocks[i], paths[i], own, rng, particles, avoided
             )
             target.paths_of(result)[i][:], target.noises_of(result)[i][:] = guess, 0.0
         return result
