@@ -50,7 +50,7 @@ class NoStartError(ValueError):
 
 
 class Chain:
-    """A chain on a target. Call `start` or `restore`, then `tune` some times, then `draw`."""
+    """A chain on a target. Call `start` or `restore`, then `warm_up` some times, then `draw`."""
 
     progress: Progress
     kernel: Kernel
@@ -213,7 +213,8 @@ class Chain:
         worth = min(3, math.ceil(_THOROUGH / total)) if self.target.parameters else 1
         if self.progress.settled:
             return self.tune(worth * total, worth)
-        return [self.tune(worth * total) for _ in range(worth)][-1]
+        outcomes = [self.tune(worth * total) for _ in range(worth)]
+        return outcomes[-1]._replace(evaluations=sum(own.evaluations for own in outcomes))
 
     def tune(self, total: int, worth: int = 1) -> Outcome:
         """Make a draw that counts for `worth` of `total`, and learn from it."""

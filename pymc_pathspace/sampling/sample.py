@@ -81,7 +81,7 @@ def sample(
     Parameters
     ----------
     draws : int, default 1000
-        The draws that each chain keeps. By default 300 more are spent on tuning.
+        The draws that each chain keeps. By default about 100 more are spent on tuning.
     step : step method or list of them, optional
         By default `PathHMC` takes every continuous variable, and PyMC assigns the rest.
     var_names : list of str, optional

@@ -78,8 +78,8 @@ class PathHMC(PathStep):
     """Hilbert-space HMC, the default: exact rotations for the reference, kicks for the rest.
 
     The length of a trajectory is tuned and jittered. Where the reference is so close that kicks
-    would cost more than they gain, it leaves them out, unless `step_size` or `target_accept` is
-    given. The arguments are those of `PathStep`.
+    would cost more than they gain, it mostly proposes independent draws, unless `step_size` or
+    `target_accept` is given. The arguments are those of `PathStep`.
 
     References
     ----------
