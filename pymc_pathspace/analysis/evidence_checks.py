@@ -12,7 +12,6 @@ from pymc_pathspace.diagnostics.results import SAMPLE_DIMS
 from pymc_pathspace.graph.static import shape_of
 
 _MIN_DRAWS = 100
-_FATAL = ("nonfinite_draws", "stuck", "modes")
 
 
 def check_model(model: Any) -> None:
@@ -63,5 +62,5 @@ def check_result(idata: xr.DataTree, model: Any) -> None:
             f"log_evidence needs {_MIN_DRAWS} draws in each chain to judge its error, and the "
             f"result has {posterior.sizes['draw']}. Raise draws."
         )
-    if faults := [finding.message for finding in check(idata) if finding.kind in _FATAL]:
+    if faults := [finding.message for finding in check(idata) if finding.is_fatal]:
         raise ValueError(f"These draws cannot give the evidence. {' '.join(faults)}")

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 # A shift of a quarter of an sd lowers a 95% interval's coverage to 94.3%.
 _TOLERANCE = 0.25
 _PATH_TIMES = 5
-# After these, Monte Carlo errors mean nothing.
-_FATAL_FINDINGS = {"stuck", "modes", "roughness"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -160,8 +158,7 @@ class RefinementStudy:
         return f"RefinementStudy(n={[grid.n for grid in self.grids]}{failed})"
 
     def _unsound_levels(self) -> list[str]:
-        kinds = {n: {finding.kind for finding in found} for n, found in self.findings.items()}
-        return [str(n) for n in kinds if kinds[n] & _FATAL_FINDINGS]
+        return [str(n) for n, found in self.findings.items() if any(x.is_fatal for x in found)]
 
     def _model_times(self, times: Any) -> int | np.ndarray:
         if times is None:

@@ -53,6 +53,11 @@ class Finding(NamedTuple):
     message: str
     chains: tuple[int, ...] = ()
 
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the run's Monte Carlo errors mean nothing after this fault."""
+        return self.kind in ("nonfinite_draws", "stuck", "modes", "roughness")
+
 
 def check(idata: xr.DataTree) -> list[Finding]:
     """Return the faults of a run: an empty list if it looks healthy.
@@ -175,8 +180,8 @@ def _modes(
         if not tempered and (met := read_stat(idata, "n_modes")) is not None and met.max() > 1:
             yield Finding(
                 "modes",
-                f"The search for a start met {met.max():.0f} modes with appreciable mass, and the "
-                "chains are in one of them. Use ps.sample_tempered to weigh them.",
+                f"The search for a start met {met.max():.0f} modes with appreciable mass, and a "
+                "chain stays in one of them. Use ps.sample_tempered to weigh them.",
             )
         return
     worse, verdict = np.zeros(len(chains), bool), ""

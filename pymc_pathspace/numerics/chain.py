@@ -38,7 +38,7 @@ from pymc_pathspace.numerics.tuning import (
 #: The shares of tuning after which the reference is fitted again.
 _WINDOWS = (0.2, 0.45, 0.75)
 _WINDOWS_WITHOUT_GRADIENT = (0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.5, 0.8)
-_PILOT = 24
+_PILOT, _LOCAL = 24, 1.3
 #: Among independent proposals, the trajectories for each draw. They explore the tails.
 _TRAJECTORIES = 0.1
 #: The tuning draws that a reference needs unless it is settled, and a settled one's least angle.
@@ -139,6 +139,9 @@ class Chain:
         self.progress.kind, self.progress.settled = choice.kind, choice.settled
         self.progress.mode = mode if choice.kind == "fitted" else None
         self.progress.tuner.angle = choice.angle
+        if choice.close and self.target.parameters:
+            # Some steps must stay short, to leave the places that the guide underrates.
+            self.progress.tuner.largest = _LOCAL
         if choice.independent:
             self.progress.rates, self.progress.iterations = [], method.iterations or 2
         elif choice.close and not self.target.parameters:
@@ -307,6 +310,8 @@ class Chain:
             with suppress(NoStartError):
                 self._take(choice, mode)
                 self.progress.tuned, self.progress.iterations = progress.tuned, progress.iterations
+                lost = progress.routes.survey.routes if progress.routes else 1
+                self.progress.modes = 1 if choice.close else max(progress.modes, lost)
                 if self.method.trajectories:  # What made the step shrink also slows the mixing.
                     self.progress.length = longest(1.5 * choice.angle)
         elif not (target.parameters or target.fixed):

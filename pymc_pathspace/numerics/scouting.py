@@ -90,7 +90,7 @@ def guided_start(fitter: Fitter) -> Choice | None:
     target = fitter.target
     if target.parameters or not controllable(target) or target.recursions[0].gaussian:
         return None
-    quiet = fitter.smoother.solved(np.zeros(target.size))
+    quiet = fitter.smoother.quiet(np.zeros(0))
     if quiet[ENERGY] == np.inf:
         return None
     return _guided(fitter, [fitter.smoother.on_data(quiet), quiet], np.zeros(0), _CLOSE)
@@ -180,11 +180,15 @@ def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choi
     return choice if choice.independent or own.steepness() > 2.5 * price else None
 
 
-def scout(fitter: Fitter, optimum: Optimum, method: Method) -> Choice | None:
-    """Start near an optimum with the fitted reference, and change to one that does better."""
+def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Choice | None:
+    """Start near an optimum with the fitted reference, and change to one that does better.
+
+    A chain that is to be `jumping` between routes keeps it: the others cannot be patched.
+    """
     compare, glide, trajectories = method.fitted, method.gliding, method.trajectories
     target, mode, widths = fitter.target, optimum.mode, optimum.quadratic.sds()
-    if glide and not (target.parameters or target.fixed) and (choice := _independent(fitter, mode)):
+    bare = not (target.parameters or target.fixed or jumping)
+    if glide and bare and (choice := _independent(fitter, mode)):
         return choice
     reference = fitter.fitted(mode, widths)
     kernel = reference and Kernel(target, reference, gradient=True)
@@ -193,15 +197,16 @@ def scout(fitter: Fitter, optimum: Optimum, method: Method) -> Choice | None:
     best = Trial(kernel, fitter.rng)
     kind: Kind = "fitted"
     best.run()
-    if compare and fitter.smoother.noisy:
-        if glide and target.parameters and controllable(target) and best.tuner.angle < _EASY:
-            snapshots = [best.after(2), best.after(2), mode.snapshot]
-            if choice := _guided(fitter, snapshots, widths, _CLOSE):
-                return choice
-        straight, guidable = kernel.reference.steering.form.straight, glide and trajectories
+    if compare and fitter.smoother.noisy and not jumping:
+        straight, hard = kernel.reference.steering.form.straight, best.tuner.angle < _EASY
         if not straight:
             best, kind = _broader(fitter, best, widths, straight)
-        if guidable and (guided := _kicked_guide(fitter, best, mode, widths)):
+        guided = _kicked_guide(fitter, best, mode, widths) if glide and trajectories else None
+        hard &= not (guided and guided.angle > _EASY)
+        if glide and hard and target.parameters and controllable(target):
+            snapshots = [best.after(2), best.after(2), mode.snapshot]
+            guided = _guided(fitter, snapshots, widths, _CLOSE) or guided
+        if guided:
             return guided
         if straight:
             best = _curved(fitter, best, mode, widths) or best

@@ -11,7 +11,7 @@ from zlib import crc32
 import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
 
-from pymc_pathspace.numerics.fitting.detours import Survey, has_routes, survey
+from pymc_pathspace.numerics.fitting.detours import Survey, checked, has_routes, survey
 from pymc_pathspace.numerics.fitting.reference import Fitter, Prior
 from pymc_pathspace.numerics.fitting.search import NEGLIGIBLE, Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
@@ -80,7 +80,7 @@ class Starter:
     def at(self, found: Survey, rng: Generator) -> Start | None:
         """Around the best optimum, with the reference that moves furthest."""
         fitter, method, optimum = self.fitter(rng), self.method, found.best
-        choice = scout(fitter, optimum, method)
+        choice = scout(fitter, optimum, method, jumping=method.trajectories and found.routes > 1)
         if choice is None:
             return None
         if not method.fitted:
@@ -98,9 +98,11 @@ class Starter:
         optima = self._search(rng).near(position)
         return self.at(Survey(optima[0], []), rng) if optima else None
 
-    def _around(self, optimum: Optimum, rng: Generator) -> Start | None:
-        routed = has_routes(self.target)
-        return self.at(survey(self._search(rng), optimum) if routed else Survey(optimum, []), rng)
+    def _around(self, optimum: Optimum, rng: Generator) -> tuple[Survey, Start | None]:
+        found = (
+            survey(self._search(rng), optimum) if has_routes(self.target) else Survey(optimum, [])
+        )
+        return found, self.at(found, rng)
 
     @np.errstate(all="ignore")
     def prepare(self, common: Common) -> None:
@@ -124,8 +126,13 @@ class Starter:
         masses = np.exp([optimum.log_mass - optima[0].log_mass for optimum in optima])
         masses[masses < NEGLIGIBLE] = 0.0
         drawn = rng.choice(len(optima), p=masses / masses.sum())
-        start = common.once(f"mode {drawn}", partial(self._around, optima[drawn]))
-        if start is None or start.choice.kind == "guided":
+        known, start = common.once(f"mode {drawn}", partial(self._around, optima[drawn]))
+        # Each chain also searches by itself, or their agreement would say nothing of other modes.
+        if has_routes(self.target):
+            theta = self.prior.thetas[rng.integers(len(self.prior.thetas))]
+            found = checked(self._search(rng), known, theta)
+            start = start if found is known else self.at(found, rng)
+        if start is None or (start.choice.kind == "guided" and start.choice.close):
             return start
         modes = max(int(np.count_nonzero(masses)), start.modes)
         # Jumps change the routes and the gains in place.

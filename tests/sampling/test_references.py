@@ -171,9 +171,11 @@ def test_a_long_bridge_between_deep_wells_matches_its_lattice_marginals():
         assert_moments(draws[..., k], *weighted_moments(states, before[40] * after[:, 120]))
 
 
-def test_a_mode_that_the_data_cut_off_is_reported_even_by_one_chain():
+@pytest.mark.parametrize("known", [True, False])
+def test_a_mode_that_the_data_cut_off_is_reported_even_by_one_chain(known):
     with pm.Model() as model:
-        well = ps.Diffusion(lambda x, t: 2 * x * (1 - x**2), 0.5, 0.1)
+        sigma = 0.5 if known else pm.LogNormal("s", -0.7, 0.2)
+        well = ps.Diffusion(lambda x, t: 2 * x * (1 - x**2), sigma, 0.1)
         x = well.prior("x", ps.Grid(0, 4, 200))
         pm.Normal("y", x[50::50] ** 2, 0.1, observed=[1, 1.2, 0.8, 1])
     idata = run(model, draws=200, chains=1)

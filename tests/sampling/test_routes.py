@@ -71,3 +71,38 @@ def test_pymcs_loop_and_forked_chains_make_the_same_jumps(model):
 def test_a_step_without_jumps_reports_the_routes(model):
     idata = run(model, ps.PCN(model=model), draws=200, chains=1)
     assert "modes" in [finding.kind for finding in ps.check(idata)]
+
+
+def assert_half(draws):
+    draws = np.asarray(draws, float)
+    assert draws.std(axis=1).min() > 0 and az.ess(draws, method="mean") > 100
+    assert abs(draws.mean() - 0.5) < LIMIT * az.mcse(draws, method="mean")
+
+
+def heights_only(process, sd):
+    with pm.Model() as model:
+        x = process(pm.Normal.dist([0, 0, 25.0], sd)).prior("x", ps.Grid(0, 1, 100))
+        heights = [19.2, 16.2, 14.6, 17.9, 32.9, 40.3, 30.0, 23.2, 18.1, 14.6]
+        pm.Normal("y", x[10::10, 2], 1, observed=heights)
+    return model
+
+
+def test_routes_that_begin_at_mirrored_starts_share_the_mass():
+    model = heights_only(lambda start: ps.Diffusion(ps.lorenz63(), 2.0, start), 1.0)
+    assert_half(run(model).posterior["x"][:, :, 50, 0] > 0)
+
+
+def test_an_odes_mirror_image_is_reported_though_a_wide_prior_brings_it_near():
+    idata = run(heights_only(lambda start: ps.ODE(ps.lorenz63(), start), 5.0), draws=100, chains=1)
+    assert (idata.sample_stats["n_modes"] == 2).all()
+
+
+def test_choices_are_told_apart_where_the_routes_nearly_meet():
+    with pm.Model() as model:
+        process = ps.Diffusion(lambda x, t: [-x[0], 10 * (x[0] ** 2 - x[1])], [1, 0.3], [0.1, 0])
+        x = process.prior("x", ps.Grid(0, 4, 200))
+        seen = {40: 1.2, 50: 1.5, 60: 1.3, 100: 0.05, 140: 1.1, 150: 1.5, 160: 1.2}
+        pm.Normal("y", x[list(seen), 1], 0.2, observed=list(seen.values()))
+    positive = run(model).posterior["x"].to_numpy()[:, :, [50, 150], 0] > 0
+    for chain in positive:
+        assert np.bincount(chain @ [1, 2], minlength=4).min() > 100

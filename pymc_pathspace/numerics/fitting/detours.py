@@ -7,13 +7,19 @@ paths are cut where they differ from the best one, and each piece is judged alon
 from __future__ import annotations
 
 import math
+from itertools import combinations
 from typing import NamedTuple
 
+import numpy as np
+from scipy.signal import find_peaks
+
+from pymc_pathspace.numerics.fitting.rivals import mirrored
 from pymc_pathspace.numerics.fitting.search import FEW_STATES, NEGLIGIBLE, Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Target
 
-_SEARCHES = 8
+_SEARCHES, _CUTS = 8, 3
 #: Two paths take different routes if they come this far apart, in sds of the states over time.
 _APART = 0.25
 #: Laplace's estimate of a log mass is rough, so routes this far below the best are kept.
@@ -77,29 +83,43 @@ def _out_of_reach(search: Search, best: Mode, other: Mode) -> bool:
     return not eta @ eta < _REACHED**2
 
 
-def _judged(search: Search, best: Optimum, modes: list[Mode]) -> Survey:
-    detours: list[Detour] = []
-    tried: list[Mode] = []
+def _parts(search: Search, best: Mode, other: Mode, rows: slice) -> list[slice]:
+    """A stretch, and its parts between the places where the two paths nearly meet."""
+    gaps = search.smoother.gaps(best, other, search.smoother.noisy[0])[rows]
+    dips, found = find_peaks(-gaps, prominence=0.6 * gaps.max())
+    cuts = np.sort(dips[np.argsort(-found["prominences"])[:_CUTS]]) + rows.start
+    return [slice(*ends) for ends in combinations([rows.start, *cuts.tolist(), rows.stop], 2)]
+
+
+def _judged(search: Search, known: Survey, modes: list[Mode]) -> Survey:
+    """What is known once some modes' pieces have been tried: the same object, if none is new."""
+    best, detours = known.best, list(known.detours)
+    tried = [detour.optimum.mode for detour in detours]
     for other in modes:
-        for rows in _apart(search, best.mode, other):
-            if any(not _overlap(rows, _apart(search, other, old)) for old in tried):
+        for stretch in _apart(search, best.mode, other):
+            if any(not _overlap(stretch, _apart(search, other, old)) for old in tried):
                 continue
-            if (piece := _piece(search, best, other, rows)) is None:
-                continue
-            gain = _log_mass(piece.mode) - _log_mass(best.mode)
-            if gain > 2:
-                return _judged(search, piece, [*modes, best.mode])
-            found = _apart(search, best.mode, piece.mode)
-            new = all(_apart(search, known.optimum.mode, piece.mode) for known in detours)
-            if found and new and gain > -_DEPTH and _out_of_reach(search, best.mode, piece.mode):
-                detours.append(Detour(slice(found[0].start, found[-1].stop), piece))
+            parts = _parts(search, best.mode, other, stretch)
+            for piece in filter(None, (_piece(search, best, other, rows) for rows in parts)):
+                gain = _log_mass(piece.mode) - _log_mass(best.mode)
+                if gain > 2:
+                    met = [*modes, best.mode, *(detour.optimum.mode for detour in detours)]
+                    return _judged(search, Survey(piece, []), met)
+                found = _apart(search, best.mode, piece.mode)
+                new = found and all(_apart(search, x.optimum.mode, piece.mode) for x in detours)
+                if new and gain > -_DEPTH and _out_of_reach(search, best.mode, piece.mode):
+                    detours.append(Detour(slice(found[0].start, found[-1].stop), piece))
         tried.append(other)
+    if len(detours) == len(known.detours):
+        return known
     return Survey(best, sorted(detours, key=lambda detour: -_log_mass(detour.optimum.mode)))
 
 
 def survey(search: Search, best: Optimum) -> Survey:
     """Look for other routes than an optimum's, and go on looking if there seem to be any."""
-    modes, root = [], best.quadratic.root()
+    starts = mirrored(search.smoother, search.target.theta_of(best.mode.snapshot))
+    mirrors = (search.filtered(start, particles=True) for start in starts)
+    modes, root = list(filter(None, mirrors)), best.quadratic.root()
     for attempt in range(_SEARCHES):
         start, shift = best.mode.snapshot.copy(), search.rng.standard_normal(len(root))
         if attempt:  # Another route may need another start, which is a parameter.
@@ -109,4 +129,12 @@ def survey(search: Search, best: Optimum) -> Survey:
             modes.append(mode)
         elif not modes:
             break
-    return _judged(search, best, modes)
+    return _judged(search, Survey(best, []), modes)
+
+
+def checked(search: Search, known: Survey, theta: Array) -> Survey:
+    """What is known after one more search, from other parameters: the same object, if no more."""
+    mode = search.filtered(search.smoother.quiet(theta))
+    if not (mode and _apart(search, known.best.mode, mode) and (own := search.climbed(mode))):
+        return known
+    return _judged(search, known, [own.mode])

@@ -15,13 +15,12 @@ from pymc_pathspace.numerics.fitting.curvature import (
     antithetic,
     expand,
 )
+from pymc_pathspace.numerics.fitting.rivals import BARRIER, dip, mirrored, ridge
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, steer
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY, LOG_LIKELIHOOD
+from pymc_pathspace.numerics.target import ENERGY
 
-#: A dip in the log likelihood that a chain seldom crosses.
-_BARRIER = 8.0
 #: With more states, a particle smoother loses the path.
 FEW_STATES = 8
 #: Modes with less than this share of the largest one's mass are not reported.
@@ -205,8 +204,7 @@ class Search:
 
     def widely(self, thetas: Array) -> list[Optimum]:
         """The distinct optima reached from some parameters, the one with most mass first."""
-        quiet = np.zeros(self.target.size - self.target.parameters)
-        starts = (self.smoother.solved(np.concatenate([theta, quiet])) for theta in thetas)
+        starts = map(self.smoother.quiet, thetas)
         if self.smoother.noisy:
             optimum = self._polished(next(filter(None, map(self._first, starts)), None))
             return self._with_rivals(optimum) if optimum else []
@@ -217,20 +215,18 @@ class Search:
         for start in [*map(self._grown, chosen[: 2 * bool(self.target.stacks)]), *chosen]:
             at = self._moved(self.target.theta_of(start), start, None)
             found += filter(None, [at and self._climb(at, known=found)])
-        return self._distinct(found)
+        found = self._distinct(found)
+        return sorted(found + self._images(found), key=lambda optimum: -optimum.log_mass)
 
-    def _barrier(self, own: Array, other: Array) -> float:
-        """How far the log likelihood dips on the straight way between two snapshots' paths."""
-        target, fits = self.target, []
-        target.theta[:] = target.theta_of(own)
-        for share in np.linspace(0, 1, 7):
-            between = target.paths_of(own + share * (other - own))
-            for given, path in zip(target.given, between, strict=True):
-                given[:] = path
-            finite = target.energy(target.at_given) < np.inf
-            fits.append(target.snapshot[LOG_LIKELIHOOD] if finite else -np.inf)
-        before, after = np.maximum.accumulate(fits), np.maximum.accumulate(fits[::-1])[::-1]
-        return float(np.nan_to_num(np.minimum(before, after) - fits).max())
+    def _images(self, optima: list[Optimum]) -> list[Optimum]:
+        """The best one's mirror images that a ridge cuts off. On a thin sheet they can be near."""
+        found, theta_of = list(optima), self.target.theta_of
+        for start in mirrored(self.smoother, theta_of(optima[0].mode.snapshot)) if optima else ():
+            at = self._moved(theta_of(start), start, None)
+            if image := at and self._climb(at):
+                ridges = (ridge(self.smoother, image.mode.snapshot, x.mode.snapshot) for x in found)
+                found += [image] * (min(ridges) > BARRIER)
+        return found[len(optima) :]
 
     def _with_rivals(self, optimum: Optimum) -> list[Optimum]:
         """Add the modes that the data cut off from this one, as data on a square do.
@@ -241,11 +237,11 @@ class Search:
         for noise in self.rng.standard_normal((3, len(self.noise))):
             for sign in (1, -1):
                 start = self.smoother.solved(np.concatenate([theta, sign * noise]))
-                if not self._barrier(optimum.mode.snapshot, start) > _BARRIER / 2:
+                if not dip(self.target, optimum.mode.snapshot, start) > BARRIER / 2:
                     continue
                 at = self._estimate(self.smoother.fit(theta, start))
                 if at and all(
-                    self._barrier(x.mode.snapshot, at.mode.snapshot) > _BARRIER for x in found
+                    dip(self.target, x.mode.snapshot, at.mode.snapshot) > BARRIER for x in found
                 ):
                     found += filter(None, [self._climb(at, iterations=10)])
         return sorted(found, key=lambda optimum: -optimum.log_mass)

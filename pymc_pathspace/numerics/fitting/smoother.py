@@ -187,6 +187,10 @@ class Smoother:
         self.target.snapshot[ENERGY] = self.target.energy(self.target.at_prior)
         return self.target.snapshot.copy()
 
+    def quiet(self, theta: Array) -> Array:
+        """The snapshot for some parameters and no noise. It may not be finite."""
+        return self.solved(np.concatenate([theta, np.zeros(self.target.size - len(theta))]))
+
     def filtered(
         self, near: Array, rng: np.random.Generator, particles: bool = False, contrary: bool = False
     ) -> Array | None:
@@ -216,10 +220,14 @@ class Smoother:
         self._towards_data(self.target.paths_of(result))
         return result
 
+    def gaps(self, own: Mode, other: Mode, i: int) -> Array:
+        """How far two paths of a stack are apart in each row, in sds of the first over time."""
+        path, rival = (self.target.paths_of(x.snapshot)[i] for x in (own, other))
+        return (np.abs(path - rival) / (path.std(axis=0) + 1e-300)).max(axis=1)
+
     def stretches(self, own: Mode, other: Mode, i: int, apart: float = 0.05) -> list[slice]:
         """The runs of rows in which two paths of a stack differ, if by `apart` sds somewhere."""
-        path, rival = (self.target.paths_of(x.snapshot)[i] for x in (own, other))
-        gaps = (np.abs(path - rival) / (path.std(axis=0) + 1e-300)).max(axis=1)
+        gaps = self.gaps(own, other, i)
         runs = find_objects(label(maximum_filter1d(gaps, 1 + len(gaps) // 200) > 0.03)[0])
         return [rows for (rows,) in runs if gaps[rows].max() > apart]
 
