@@ -29,7 +29,7 @@ def parse_arguments(words: list[str] | None = None) -> tuple[list[str], Options]
     add("--cap", type=float, default=120, help="CPU seconds a peer run (default: %(default)s)")
     add("--data", type=Path, help="a CSV file with year, hare and lynx, for lotka_volterra")
     add("--data-seed", type=int, default=secrets.randbelow(10**6), help="default: a fresh one")
-    add("--draws", type=int, help="draws a chain in scaling, interfaces and analysis")
+    add("--draws", type=int, help="draws a chain in scaling, cores, interfaces and analysis")
     add("--csv", type=Path, metavar="FILE", help="write the table of the cases to this file too")
     _add_lineup(parser)
     given = parser.parse_args(words)

@@ -1,5 +1,6 @@
 """What the work costs: by the size of the grid, the gradient and the cores."""
 
+import gc
 import time
 import timeit
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from benchmarks import applied
 from benchmarks.case import OURS, Case
 from benchmarks.comparison import Options, Rows, progress
 from benchmarks.datasets import Array
-from benchmarks.measure import Run, score
+from benchmarks.measure import DRAWS, Run, score
 from benchmarks.peers import PEERS
 from benchmarks.problems import PROBLEMS
 from benchmarks.runners import run_pathspace, sample, warm_step
@@ -83,8 +84,9 @@ def cores(options: Options) -> Rows:
         step, seconds = warm_step(model, case.variables), {1: [], 2: []}
         for seed in options.seeds:
             for count, spent in seconds.items():
+                gc.collect()
                 begun = time.perf_counter()
-                sample(model, step=step, cores=count, random_seed=seed)
+                sample(model, options.draws or DRAWS, step=step, cores=count, random_seed=seed)
                 spent.append(time.perf_counter() - begun)
         one, two = map(np.median, seconds.values())
         yield {"problem": name, "n": n, "one core": one, "two cores": two, "ratio": one / two}
