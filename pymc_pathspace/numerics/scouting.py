@@ -14,7 +14,7 @@ from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.kernel import Kernel, Move
 from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY, Reference
+from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.trials import (
     Choice,
     Kind,
@@ -140,6 +140,11 @@ def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> tuple
     return (rival, kind) if rival and moves_further(rival, own, handicap) else (own, "fitted")
 
 
+def _share_of_recursion(target: Target) -> float:
+    """About the share of an evaluation's cost that grows with the path."""
+    return target.size / (target.size + 200)
+
+
 def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
     """The trial's choice; in a matched frame, if that leaves tuning little to mend."""
     target, count = own.kernel.target, min(own.kernel.target.parameters, _FEW)
@@ -153,7 +158,9 @@ def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
     suits = glide and count < _FEW and target.size > target.parameters
     if suits and own.steepness() < _VERY_FLAT and (rival := own.rival(matched)):
         rates = rival.kernel.acceptances(own.rng, Move(0.0, 0.0, True, independent=1.0), 60)
-        return choice._replace(independent=bool(rates.mean() > _OFTEN))
+        # On a short path trajectories cost little, and they do better in the parameters' tails.
+        often = _OFTEN + 0.22 * (1 - _share_of_recursion(target))
+        return choice._replace(independent=bool(rates.mean() > often))
     return choice
 
 
@@ -162,8 +169,7 @@ def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choi
     target = fitter.target
     if not controllable(target, kicks=True):
         return None
-    # On a short path, the recursion is a small part of an evaluation.
-    price = 1 + 1.2 * target.size / (target.size + 200)
+    price = 1 + 1.2 * _share_of_recursion(target)
     # With few parameters, a guide may do without kicks, and then costs half as much.
     hopeful = controllable(target) and not target.recursions[0].gaussian
     hopeful &= curved_form(target, mode) is not Form.STATE

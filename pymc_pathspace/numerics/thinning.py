@@ -12,7 +12,7 @@ from pymc_pathspace.numerics.target import Target
 #: single steps and for trajectories.
 _MAX_EVALUATIONS, _MAX_WORK = 400, (4e7, 1.5e6)
 #: Each of these angles that a step is under adds a transition: without a guide, and with one.
-_SHORT_STEPS = (0.66, 0.5), (0.33,)
+_SHORT_STEPS = (0.66, 0.5), (0.25,)
 #: In a larger position, transitions cost too much to be added as a precaution.
 _MAX_CAUTIOUS_SIZE = 20_000
 #: About what storing a draw costs, in the units of `Target.work`.
