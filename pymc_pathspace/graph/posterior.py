@@ -17,6 +17,7 @@ from pytensor.graph import Apply, FunctionGraph, Variable, clone_replace
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 
+from pymc_pathspace.graph.dials import Stacked, choose_dials
 from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.solve import FIRST_BLOCK_INPUT, NOISE_INPUT, Law, Solve
 from pymc_pathspace.graph.static import shape_of
@@ -30,8 +31,6 @@ from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
 
 #: Paths on one grid run as one recursion, in case the likelihood couples them, up to this size.
 _MAX_STACKED_STATES = 12
-#: Each dial adds a set of gains that every evaluation reads.
-_MAX_DIALS, _MAX_DIAL_GAINS = 8, 200
 
 type Point = Mapping[str, Any]
 
@@ -46,6 +45,12 @@ class _Group(NamedTuple):
         paths = [own.outputs[0] for own in self.nodes]
         blocks = enumerate(node.inputs[FIRST_BLOCK_INPUT:])
         return {b: paths.index(block) for b, block in blocks if block in paths}
+
+    @property
+    def blocks(self) -> list[Variable]:
+        """The inputs of the stack."""
+        pairs = zip(self.nodes, self.members, strict=True)
+        return [node.inputs[FIRST_BLOCK_INPUT + b] for node, x in pairs for b in x.own_blocks]
 
     def admits(self, node: Apply, solved: set[Variable]) -> bool:
         law, drivers = node.op.law, self.drivers(node)
@@ -81,20 +86,6 @@ def _paths(groups: list[_Group]) -> list[tuple[Variable, int, slice]]:
         ends = np.cumsum([0, *(member.recursion.states for member in group.members)]).tolist()
         found += [(path, i, slice(*ends[k : k + 2])) for k, path in enumerate(copies)]
     return found
-
-
-def _choose_dials(model: Any, sizes: dict[Variable, int], room: int) -> list[Variable]:
-    """The parameters most likely to be scales: small ones, and those with bounds first."""
-
-    def rank(value: Variable) -> tuple[bool, int]:
-        return model.rvs_to_transforms[model.values_to_rvs[value]] is None, sizes[value]
-
-    chosen = []
-    for value in sorted(sizes, key=rank):
-        if sizes[value] <= min(room, 4) and not model.values_to_rvs[value].name.endswith("_start"):
-            chosen.append(value)
-            room -= sizes[value]
-    return chosen
 
 
 def _check_size(recursions: list[Recursion], dials: int) -> None:
@@ -139,22 +130,24 @@ class Posterior:
         self._outputs: dict[Any, Variable] = {}
 
         recursions = [stack(group.members) for group in groups]
-        width = max((gain_count(r.states, r.noises) for r in recursions), default=0)
         sizes = {value: np.size(point[value.name]) for value in own if not _is_path(model, value)}
-        dials = _choose_dials(model, sizes, width and min(_MAX_DIALS, _MAX_DIAL_GAINS // width))
+        stacked = [
+            Stacked(recursion, laws[0].grid, group.blocks)
+            for recursion, laws, group in zip(recursions, self.laws, groups, strict=True)
+        ]
+        data = graph.outputs[len(model.free_RVs) :]
+        chosen = choose_dials(model, sizes, stacked, data)
+        dials, local = chosen.values, chosen.local
         count = sum(sizes[value] for value in dials)
-        _check_size(recursions, count)
-        parameters = {
-            value.name: self._add_parameter(graph, value)
-            for value in dials + [value for value in sizes if value not in dials]
-        }
+        _check_size(recursions, count + max(map(len, local), default=0))
+        parameters = {value.name: self._add_parameter(graph, value) for value in chosen.order}
         # Entry by entry, because splitting the gradient of a concatenation is slow to compile.
         log_jacobian = self._add_dials(
             [parameters[x.name][i] for x in dials for i in np.ndindex(np.shape(point[x.name]))]
         )
         stacks = [
-            self._add_stack(graph, i, group, Feedback(recursion, count if recursion.noises else 0))
-            for i, (group, recursion) in enumerate(zip(groups, recursions, strict=True))
+            self._add_stack(graph, i, group, Feedback(r, count if r.noises else 0, local[i]))
+            for i, (group, r) in enumerate(zip(groups, recursions, strict=True))
         ]
 
         # Each stack's weight stands in for the densities of its paths.
@@ -165,7 +158,7 @@ class Posterior:
         self._add_energy(prior, graph.outputs[len(model.free_RVs) :], log_jacobian, noises)
         differentiable = self._add_gradients(parameters, stacks)
         shapes = {name: np.shape(point[name]) for name in parameters}
-        self.layout = Layout(shapes, tuple(stacks), np.arange(count), differentiable)
+        self.layout = Layout(shapes, tuple(stacks), np.arange(count), chosen.moves, differentiable)
         with model:
             self.function = NativeFunction(self._inputs, self._outputs, mode)
 
@@ -193,11 +186,7 @@ class Posterior:
         first, recursion = group.nodes[0].op.law, feedback.recursion
         shape = first.state_shape if len(group.nodes) == 1 else (recursion.states,)
         law = Law(feedback.variant(Form.PRIOR), first.grid, shape)
-        blocks = [
-            node.inputs[FIRST_BLOCK_INPUT + b]
-            for node, member in zip(*group, strict=True)
-            for b in member.own_blocks
-        ]
+        blocks = group.blocks
         path, weight, noise, log_jacobian = (
             Solve(law)
             .make_node(

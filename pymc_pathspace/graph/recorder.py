@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.solve import Solve
-from pymc_pathspace.numerics.kernel import Sink
+from pymc_pathspace.numerics.moves import Sink
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Target
 

@@ -16,8 +16,9 @@ from pymc_pathspace.numerics.fitting.reference import (
     without_gradient,
 )
 from pymc_pathspace.numerics.fitting.search import Optimum
-from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome, Sink
+from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.moves import Move, Outcome, Sink
 from pymc_pathspace.numerics.progress import Progress
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.routes import Routes
@@ -224,10 +225,6 @@ class Chain:
         if self.progress.rates is not None:
             return self._watch(self.progress.rates, total, worth)
         progress, outcome = self.progress, self.draw()
-        if self.method.trajectories and self.target.parameters and outcome.accuracy == 0:
-            # A trajectory that blows up shows a funnel, whose neck needs shorter steps.
-            goal = progress.tuner.goal
-            progress.tuner.goal = max(goal, min(goal + 0.02, 0.96))
         progress.tuner.update(outcome.accuracy - 3 * bool(outcome.divergences))
         progress.reach.update(1 - outcome.blocked)
         progress.thetas.append(self.target.theta_of(self.snapshot).copy())
@@ -285,6 +282,8 @@ class Chain:
         progress.settled &= self.angle > _SETTLED_ANGLE and max(first, second) < 0.5
         if not (last or progress.settled):
             progress.tuner.settle()
+            # One visit to a steep place must not decide the step. Retries can cope with those.
+            progress.tuner.least = progress.tuner.angle / 3 * self.method.trajectories
             # The early draws may still be on their way. Without a gradient that takes long.
             forgotten = len(progress.thetas) // (5 if self.target.layout.differentiable else 2)
             progress.thetas = progress.thetas[forgotten:]

@@ -6,12 +6,13 @@ diagonals of S, whatever the step does; and the feedback K tames chaos.
 
 A few parameters, the dials, also act on the gains, to first order: each dial adds its value times
 a further set of gains, and multiplies the diagonal of S by an exponential. So the reference
-follows the posterior of the path when a noise level or a length scale moves.
+follows the posterior of the path when a noise level or a length scale moves. A local dial is an
+input that differs from group to group, such as a subject's own rate. It acts on that group's rows.
 
 The pull ``a + K z`` can be written in several forms, which agree to first order; see `Form`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
@@ -33,9 +34,11 @@ from pymc_pathspace.numerics.recursion import (
 )
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import (
+    Slot,
     Value,
     Values,
     apply,
+    clipped,
     divide,
     read,
     reads,
@@ -92,8 +95,9 @@ class Feedback:
     and has one more kind of step, which copies the given path.
     """
 
-    def __init__(self, recursion: Recursion, dials: int) -> None:
+    def __init__(self, recursion: Recursion, dials: int, local: Sequence[Slot] = ()) -> None:
         self.recursion, self.dials = recursion, dials
+        self.local = values([read(*slot) for slot in local])
         d, m = recursion.states, recursion.noises
         self.width = gain_count(d, m)
         self.gain_columns = slice(m, m + m * d)
@@ -115,8 +119,10 @@ class Feedback:
         return guide.widths(form.degree)[0] if form.degree else self.width
 
     def _columns(self, form: Form) -> int:
+        """The gains; their slopes in each dial, local ones last; and those ones' bounds."""
         width = guide.widths(form.degree)[1] if form.degree else self.width
-        return width + (form is not Form.FIXED) * self.dials * self.dialled_columns(form)
+        slopes = (self.dials + len(self.local)) * self.dialled_columns(form)
+        return width + (form is not Form.FIXED) * (slopes + 2 * len(self.local))
 
     def access(self, form: Form) -> Access:
         """The layout of the gains. A step with very many runs row by row in any case."""
@@ -152,7 +158,7 @@ class Feedback:
     def _levels(self, step: Step, form: Form) -> Values:
         """For each source of noise, the unit in which its pull is written."""
         m = self.recursion.noises
-        if form in (Form.FIXED, Form.NOISE) or not self.dials:
+        if form in (Form.FIXED, Form.NOISE) or not (self.dials or len(self.local)):
             return values(np.ones(m))
         columns = jacobian(step.state, list(reads(NOISE, m))).T
         levels = [noise_level(next((x for x in column if x != 0), 1.0)) for column in columns]
@@ -166,43 +172,46 @@ class Feedback:
         gain = row[self.gain_columns].reshape(m, d) * float(depends_on(STATE, *step.state))
         return row[:m], gain, scale
 
-    def _dialled(self, form: Form) -> Values:
-        """A row of gains, at the dials' present values."""
-        dials = 0 if form is Form.FIXED else self.dials
-        columns, count = self._columns(form), self.dialled_columns(form)
-        row, slopes = np.split(reads(self._gains, columns), [columns - dials * count])
-        if dials:
-            change = times(slopes.reshape(dials, count).T, reads(self._gains + 2, dials))
-            growth = values([apply("small_exp", x) for x in change[self.diagonal_columns]])
-            diagonal = row[self.diagonal_columns] * growth
-            row[:count] += change
-            row[self.diagonal_columns] = diagonal
-        return row
+    def _dialled(self, form: Form) -> tuple[Values, Value]:
+        """A row of gains at the dials' values, and what the local ones add to the log Jacobian."""
+        row, dials = reads(self._gains, self._columns(form)), self.dials + len(self.local)
+        if form is Form.FIXED or not dials:
+            return row, 0.0
+        count, end = self.dialled_columns(form), len(row) - 2 * len(self.local)
+        row, slopes, bounds = np.split(row, [end - dials * count, end])
+        slopes, (centres, radii) = slopes.reshape(dials, count).T, bounds.reshape(2, -1)
+        local = [clipped(x, -r, r) for x, r in zip(self.local - centres, radii, strict=True)]
+        change = times(slopes, values([*reads(self._gains + 2, self.dials), *local]))
+        growth = values([apply("small_exp", x) for x in change[self.diagonal_columns]])
+        diagonal = row[self.diagonal_columns] * growth
+        row[:count] += change
+        row[self.diagonal_columns] = diagonal
+        return row, dot(slopes[self.diagonal_columns, self.dials :].sum(axis=0), local)
 
     def _noise(self, step: Step, form: Form) -> tuple[Values, Values, Value]:
-        """The model's noise xi from eta, its Jacobian, and the state's part in the log of that."""
+        """The model's noise xi from eta, its Jacobian, and the varying part of the log of that."""
         eta, z = reads(NOISE, self.recursion.noises), reads(STATE, self.recursion.states)
         if form is Form.PRIOR:
             return eta, values(np.eye(len(eta))), 0.0
-        row = self._dialled(form)
+        row, log_growth = self._dialled(form)
         centre, gain, scale = self._unpack(row[: self.width], step)
         if form.straight and (drift := self._drifts.get(step)):
             pull = centre + times(gain, z) - drift.change
-            return times(scale, eta) + drift.noise_for(pull), scale, 0.0
+            return times(scale, eta) + drift.noise_for(pull), scale, log_growth
         units = values([divide(1.0, level) for level in self._levels(step, form)])
         if form.degree and depends_on(STATE, *step.state):
             xi, slope, log_factor = guide.guided(row, form.degree, z[0], eta[0], units[0])
-            return values([xi]), values([[slope]]), log_factor
+            return values([xi]), values([[slope]]), log_factor + log_growth
         rows = np.column_stack([centre * units, scale, gain * units[:, None]])
         # The state comes last, because the next step has to wait for whatever follows it.
-        return values([dot(row, [1.0, *eta, *z]) for row in rows]), scale, 0.0
+        return values([dot(row, [1.0, *eta, *z]) for row in rows]), scale, log_growth
 
     def _steered(self, step: Step, form: Form) -> Step:
         noise, _, log_jacobian = self._noise(step, form)
         xi = values([apply("keep", x) for x in noise])
         *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
         if form is Form.STRAIGHT and self.prefers_straight and step in self._drifts:
-            centre, gain, scale = self._dialled(form)
+            centre, gain, scale = self._dialled(form)[0]
             rest = centre + self._drifts[step].root.item() * (scale * read(NOISE, 0))
             state = [rest + (1 + gain) * read(STATE, 0)]
         if form.degree and step.log_weight != 0:
@@ -288,6 +297,13 @@ class Feedback:
     def growth(self) -> Program:
         """The factor by which each step of a scalar path multiplies an error in the one before."""
         return self._once(self._growth, Form.PRIOR)
+
+    def _local_dials(self, _: Form) -> Program:
+        return self.on_path([self.local] * len(self.recursion.steps))
+
+    def local_dials(self) -> Program:
+        """The values that the local dials read in each row."""
+        return self._once(self._local_dials, Form.PRIOR)
 
     def _units(self, form: Form) -> Program:
         return self.on_path([self._levels(step, form) for step in self.recursion.steps])

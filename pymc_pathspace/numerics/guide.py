@@ -8,7 +8,7 @@ at its end, and the terms of Q are kept small, so the map can always be inverted
 from itertools import zip_longest
 from typing import Any
 
-from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply, select
+from pymc_pathspace.numerics.symbolic.expression import Value, Values, clipped
 
 #: The most that the sizes of Q's terms may add up to.
 LEEWAY = 0.33
@@ -26,11 +26,6 @@ def widths(degree: int) -> tuple[int, int]:
     terms.
     """
     return 3 + degree, 5 + degree + scale_degree(degree)
-
-
-def _clipped(x: Value, low: float, high: float) -> Value:
-    x = select(apply("<", low, x), x, low)
-    return select(apply("<", x, high), x, high)
 
 
 def _polynomial(terms: list[Any], x: Value) -> Value:
@@ -53,7 +48,7 @@ def guided(
 ) -> tuple[Value, Value, Value]:
     """The noise xi, its slope in eta, and log Q. The pull is multiplied by `unit`."""
     (a, K, S), (factor, offset, *scale) = row[:3], row[3 + degree :]
-    u = _clipped(offset + factor * z, -1.0, 1.0)
+    u = clipped(offset + factor * z, -1.0, 1.0)
     terms = [1.0, *scale]
     # One polynomial, whose terms need not wait for the state.
     pull = [a * unit, *(row[3 : 3 + degree] * unit)]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from pymc_pathspace.numerics.kernel import Outcome, State
 from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.moves import Outcome, State
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.routes import Routes
 from pymc_pathspace.numerics.target import Reference

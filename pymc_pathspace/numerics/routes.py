@@ -19,7 +19,8 @@ from scipy.special import softmax
 from pymc_pathspace.numerics.fitting.detours import Detour, Survey
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.frame import Frame
-from pymc_pathspace.numerics.kernel import Kernel, Move, Outcome
+from pymc_pathspace.numerics.kernel import Kernel
+from pymc_pathspace.numerics.moves import Move, Outcome
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.symbolic.layout import in_tiles
 from pymc_pathspace.numerics.target import ENERGY, LOG_LIKELIHOOD, Reference
@@ -73,7 +74,8 @@ def _stretch(fitter: Fitter, base: Reference, survey: Survey, group: list[Detour
             continue
         tiles = np.asarray(own.steering.gains[i])
         gains = tiles[in_tiles(np.r_[rows], tiles.shape[2])]
-        diagonals = gains.reshape(len(gains), -1, feedback.width)[..., feedback.diagonal_columns]
+        firsts = feedback.width * np.arange(1 + feedback.dials)
+        diagonals = gains[:, firsts[:, None] + feedback.diagonal_columns]
         sums = np.log(diagonals[:, 0]).sum(), diagonals[:, 1:].sum(axis=(0, 2))
         routes.append(_Route(gains, *sums, own.frame if rows.start == 0 else None))
         path = target.paths_of(optimum.mode.snapshot)[i]

@@ -11,8 +11,9 @@ from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.fitting.smoother import Mode
 from pymc_pathspace.numerics.fitting.steering import curved_form
 from pymc_pathspace.numerics.frame import Frame
-from pymc_pathspace.numerics.kernel import Kernel, Move
+from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.moves import Move
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.trials import (
@@ -72,12 +73,16 @@ def rescue(
         return choice
     if mode is None:
         return None
+    if angle < _SHORT and _has_vector_drift(target):
+        rival = own.rival(fitter.brownian(snapshots, widths, draws))
+        if rival and rival.reaches(1.2 * angle):
+            return rival.choice("brownian")
     if angle < _SHORT and target.can_straighten and not steering.form.straight:
         centre = fitter.smoother.fit(draws.mean(axis=0), mode)
         rival = own.rival(centre and fitter.fitted(centre, widths, draws, straight=True))
         if rival and rival.reaches(1.5 * angle):
             return rival.choice()
-    if collapsed:
+    if collapsed and not _has_vector_drift(target):
         kind: Kind = "brownian" if target.can_straighten else "prior"
         rival = own.rival(getattr(fitter, kind)(snapshots, widths, draws))
         if rival and rival.reaches(2.5 * angle):
@@ -125,7 +130,7 @@ def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> tuple
         own.tuner.angle < 0.4 or any(frame.stretches > 1),
     )
     # The prior has no dials, so a scale that the data inform would make a funnel with it.
-    needs_dials = len(fitter.target.layout.dials) > 0 and information > 0.2
+    needs_dials = fitter.target.has_dials and information > 0.2
     if straight and troubled:
         kind: Kind = "brownian"
     elif not straight and information < (60 if troubled else 0 if needs_dials else 12):
@@ -138,6 +143,22 @@ def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> tuple
     handicap = 1.5 if needs_dials else 0.45 if information > 0.2 else 0.2
     handicap *= min(1, own.tuner.angle / 0.3)
     return (rival, kind) if rival and moves_further(rival, own, handicap) else (own, "fitted")
+
+
+def _has_vector_drift(target: Target) -> bool:
+    return any(x.can_straighten and not x.prefers_straight for x, *_ in target.stacks)
+
+
+def _driftless(fitter: Fitter, own: Trial, widths: Array) -> Trial | None:
+    """For a vector drift that a Gaussian at one mode suits poorly: Brownian motion given the data.
+
+    It is taken even with shorter steps. No trial is long enough to meet the other wells, where
+    that Gaussian's steps would collapse.
+    """
+    if own.tuner.angle > 2 * _EASY or not _has_vector_drift(fitter.target):
+        return None
+    rival = own.rival(fitter.brownian([own.after(2) for _ in range(4)], widths))
+    return rival if rival and rival.reaches(0.45 * own.tuner.angle) else None
 
 
 def _share_of_recursion(target: Target) -> float:
@@ -204,6 +225,8 @@ def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Ch
     kind: Kind = "fitted"
     best.run()
     if compare and fitter.smoother.noisy and not jumping:
+        if driftless := _driftless(fitter, best, widths):
+            return driftless.choice("brownian")
         straight, hard = kernel.reference.steering.form.straight, best.tuner.angle < _EASY
         if not straight:
             best, kind = _broader(fitter, best, widths, straight)

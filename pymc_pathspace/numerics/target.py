@@ -44,6 +44,8 @@ class Layout(NamedTuple):
     stacks: tuple[Stack, ...]
     #: The positions in theta of the parameters that act on the gains.
     dials: Indices
+    #: Directions in theta, as rows, that between them move every local dial.
+    local_moves: Array
     differentiable: bool
 
 
@@ -177,6 +179,11 @@ class Target:
     def can_straighten(self) -> bool:
         """Whether some stack has a drift that a straight form can replace."""
         return any(stack.feedback.can_straighten for stack in self.stacks)
+
+    @property
+    def has_dials(self) -> bool:
+        """Whether any parameter acts on the gains."""
+        return len(self.layout.dials) + len(self.layout.local_moves) > 0
 
     @cached_property
     def work(self) -> int:

@@ -12,13 +12,14 @@ import numpy as np
 from scipy.special import expit
 
 from pymc_pathspace.numerics.fitting.reference import Fitter
-from pymc_pathspace.numerics.kernel import Kernel, Move
+from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.matching import Forces
+from pymc_pathspace.numerics.moves import Move
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference
 from pymc_pathspace.numerics.tuning import QUARTER_TURN, SHORTEST, AngleTuner, correlations, watched
 
-_ACCEPTANCE, _BRIEF, _LONG, _PROBES = 0.8, 20, 50, 10
+_ACCEPTANCE, _BRIEF, _LONG, _PROBES = 0.78, 20, 50, 10
 
 #: How a reference is made: the method of `Fitter` of that name.
 type Kind = Literal["fitted", "brownian", "prior", "guided"]

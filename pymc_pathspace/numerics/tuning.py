@@ -23,6 +23,7 @@ class AngleTuner:
     goal: float
     angle: float = 0.5
     largest: float = 1.2 * QUARTER_TURN
+    least: float = 0.0
     history: list[float] = field(default_factory=list)
     #: The rejection probabilities of the present stint of updates.
     misses: list[float] = field(default_factory=list)
@@ -32,7 +33,8 @@ class AngleTuner:
         if math.isnan(acceptance):
             return
         gain = 1.0 / (1 + len(self.history) / 4) ** 0.7
-        self.angle = min(self.angle * math.exp(gain * (acceptance - self.goal)), self.largest)
+        angle = self.angle * math.exp(gain * (acceptance - self.goal))
+        self.angle = min(max(angle, self.least), self.largest)
         self.history.append(math.log(self.angle))
         self.misses.append(1 - acceptance)
         if len(self.misses) == _STINT:

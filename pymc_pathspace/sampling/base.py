@@ -21,8 +21,8 @@ from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.priors import Priors
 from pymc_pathspace.numerics.chain import Chain, NoStartError
-from pymc_pathspace.numerics.kernel import Outcome
 from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.moves import Outcome
 from pymc_pathspace.numerics.progress import Progress
 from pymc_pathspace.numerics.starting import Common, Starter
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
@@ -220,7 +220,7 @@ class PathStep(BlockedStep):
 
     def stats(self, log: Any, angle: Any, modes: Any) -> dict[str, Any]:
         """The statistics of one draw or of many, from the fields of the kernel's log."""
-        acceptance, evaluations, divergences, nonfinite, _, density, likelihood = log
+        acceptance, evaluations, divergences, nonfinite, *_, density, likelihood = log
         return {
             "acceptance_rate": acceptance,
             "step_size": angle,

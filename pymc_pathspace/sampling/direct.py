@@ -24,7 +24,7 @@ from pymc.util import get_random_generator
 
 from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.recorder import SnapshotRecorder
-from pymc_pathspace.numerics.kernel import LOG_WIDTH, Outcome, entry
+from pymc_pathspace.numerics.moves import LOG_WIDTH, Outcome, entry
 from pymc_pathspace.numerics.starting import Common
 from pymc_pathspace.sampling.base import PathStep
 from pymc_pathspace.sampling.result import Draws, allocate, assemble, zeros

@@ -31,8 +31,10 @@ def test_a_collapsed_step():
 
 
 def test_divergences():
-    model = PROBLEMS["crossing"].build(256)
-    step = ps.PathHMC(reference="prior", step_size=0.6, model=model)
+    with pm.Model() as model:
+        x = ps.BrownianMotion().prior("x", GRID)
+        pm.Normal("y", x[-1], 0.01, observed=1.0)
+        step = ps.PathHMC(reference="prior", step_size=0.6)
     assert "divergences" in kinds(run(model, step, 200))
 
 

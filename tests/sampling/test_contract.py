@@ -8,14 +8,14 @@ import xarray as xr
 
 import pymc_pathspace as ps
 from benchmarks.problems import PROBLEMS
-from pymc_pathspace.numerics import kernel as kernels
+from pymc_pathspace.numerics import moves
 from pymc_pathspace.numerics.binding import compiled
-from pymc_pathspace.numerics.kernel import State
+from pymc_pathspace.numerics.moves import DIVERGENCE, Plan, State
 from pymc_pathspace.numerics.target import ENERGY
 from tests.moments import run
 
 MODEL = PROBLEMS["unknown_noise"].build(400)
-integrate = compiled(kernels.integrate.py_func)
+integrate = compiled(moves.integrate.py_func)
 
 
 @pytest.fixture(
@@ -45,7 +45,8 @@ def trajectory(step, angle, steps, state=None, velocity=None):
     if velocity is None:
         velocity = np.random.default_rng(1).normal(size=len(state.w))
     frame, kicks = kernel.reference.frame, step.method.kicks
-    error, _ = integrate(frame, kernel.model, state, velocity, angle, steps, kicks)
+    plan = Plan(angle, steps, kicks, DIVERGENCE)
+    error, _ = integrate(frame, kernel.model, state, velocity, plan)
     return error, state._replace(snapshot=kernel.model.snapshot.copy()), velocity
 
 

@@ -7,10 +7,12 @@ from scipy import special, stats
 
 import pymc_pathspace as ps
 from benchmarks.problems import PROBLEMS
+from benchmarks.untuned import coupled
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.search import Search
 from pymc_pathspace.numerics.frame import Frame
-from pymc_pathspace.numerics.kernel import Kernel, Move
+from pymc_pathspace.numerics.kernel import Kernel
+from pymc_pathspace.numerics.moves import Move
 from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, Reference
 from tests.moments import assert_moments, run, weighted_moments
 
@@ -26,6 +28,26 @@ def two_wells():
     return model
 
 
+def subjects(process):
+    grid = ps.Grid.from_times(np.full(5, 0.5), substeps=20, start=0, groups=range(5))
+    with pm.Model() as model:
+        a, s = pm.LogNormal("a", 0, 0.3, shape=5), pm.LogNormal("s", 0, 0.3, shape=5)
+        x = process(a, s, pm.Normal("shared", 0, 0.3)).prior("x", grid)
+        pm.Normal("y", x[:, -1], 0.1, observed=np.linspace(0, 1, 5))
+    return model
+
+
+def own_wells(**options):
+    def process(a, s, b):
+        return ps.Diffusion(lambda x, t: b + a * x * (1 - x**2), s, 1.0, **options)
+
+    return subjects(process)
+
+
+def own_rates():
+    return subjects(lambda a, s, b: ps.OrnsteinUhlenbeck(a, s, mean=b))
+
+
 def started(model):
     step = ps.PathHMC(model=model)
     step.setup_chain(np.random.default_rng(0), 0, 10)
@@ -39,6 +61,9 @@ def started(model):
         (lambda: PROBLEMS["unknown_noise"].build(400), "guided", Form.GUIDED),
         (lambda: PROBLEMS["state_noise"].build(400), "lightly_guided", Form.GUIDED_LIGHTLY),
         (two_wells, "brownian", Form.STRAIGHT),
+        (own_wells, "lightly_guided", Form.GUIDED_LIGHTLY),
+        (own_rates, "lightly_guided", Form.GUIDED_LIGHTLY),
+        (lambda: own_wells(scheme="euler"), "brownian", Form.STRAIGHT),
     ],
 )
 def test_the_energy_its_gradient_and_the_inverse_are_those_of_the_map(build, kind, form):
@@ -68,6 +93,12 @@ def test_the_energy_its_gradient_and_the_inverse_are_those_of_the_map(build, kin
     np.testing.assert_allclose(kernel.state.force, slopes[:, -1], rtol=1e-4, atol=1e-4)
     assert kernel.move_to(0 * w) and kernel.resume(snapshot)
     np.testing.assert_allclose(kernel.state.w, w, atol=1e-6)
+
+
+def test_coupled_wells_lose_their_drift_but_a_chaotic_path_keeps_it():
+    wells = coupled(np.random.default_rng(12), n=500).model()
+    assert started(wells)[1].progress.kind == "brownian"
+    assert started(PROBLEMS["lorenz_white"].build())[1].progress.kind == "fitted"
 
 
 def test_a_crossing_needs_few_evaluations_unless_the_user_fixes_the_tuning():

@@ -95,6 +95,11 @@ class Quadratic(NamedTuple):
             self.scale * widths if self.axes is None else self.scale[:, None] * self.axes * widths
         )
 
+    @property
+    def log_volume(self) -> float:
+        """The log determinant of that root."""
+        return float(np.log(self.scale).sum() - 0.5 * np.log(self.precisions).sum())
+
     def sds(self) -> Array:
         """The marginal standard deviations."""
         variances = 1 / self.precisions

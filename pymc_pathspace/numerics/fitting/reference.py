@@ -159,7 +159,9 @@ class Fitter:
         """Some gains in a frame from the curvature at theta, and the spread of any draws."""
         target = self.target
         low_rank = low_rank or Correction(np.zeros((0, target.size - len(theta))), np.zeros(0))
-        probes = int(np.clip(32 // max(len(theta), 1), 2, 8))
+        # In a hierarchy, the curvature differs much from draw to draw.
+        budget, most = (32, 8) if draws is None else (1000, 8 + len(theta) // 2)
+        probes = int(np.clip(budget // max(len(theta), 1), 2, most))
         thetas = (
             [theta] if draws is None else list(draws[:: -max(1, len(draws) // probes)][:probes])
         )

@@ -44,6 +44,17 @@ class Optimum(NamedTuple):
     log_mass: float
 
 
+def _summit(visited: list[Optimum]) -> Optimum:
+    """The end of a climb; or, if that went down the neck of a funnel, the funnel's mouth.
+
+    In the neck the density keeps rising and the volume falls, and there is no more mass.
+    """
+    most = max(optimum.log_mass for optimum in visited)
+    heavy = [optimum for optimum in visited if optimum.log_mass > most - 5]
+    widest = max(heavy, key=lambda optimum: optimum.quadratic.log_volume)
+    return widest if widest.quadratic.log_volume > heavy[-1].quadratic.log_volume + 8 else heavy[-1]
+
+
 class Search:
     """A search for optima. `scale` is the spread of the parameters under their prior."""
 
@@ -113,8 +124,7 @@ class Search:
             quadratic = expand(energy, self.scale, widths, self.rng)
             if quadratic is None:
                 break
-            volume = np.log(self.scale).sum() - 0.5 * np.log(quadratic.precisions).sum()
-            visited.append(Optimum(at.mode, quadratic, volume - at.energy))
+            visited.append(Optimum(at.mode, quadratic, quadratic.log_volume - at.energy))
             widths = np.minimum(quadratic.sds(), 0.1 * self.scale)
             promised = -quadratic.newton_step(0.0) @ quadratic.gradient
             hope = visited[-1].log_mass + 3 * promised + 30
@@ -128,9 +138,7 @@ class Search:
             if better is None:
                 break
             at = better
-        # In the neck of a funnel the density keeps rising while the mass falls.
-        most = max((optimum.log_mass for optimum in visited), default=0.0)
-        return next((optimum for optimum in visited[::-1] if optimum.log_mass > most - 5), None)
+        return _summit(visited) if visited else None
 
     def _step(
         self, at: Estimate, quadratic: Quadratic, damping: float, reach: float, horizons: Horizons

@@ -1,10 +1,11 @@
 """Turn the smoother's gains into those that a sampler runs: in a suitable form, with dials."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.feedback import Form
+from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.fitting.smoother import Mode
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.symbolic.layout import tiled
@@ -14,6 +15,8 @@ from pymc_pathspace.numerics.target import Steering, Target
 _PRECISE = 0.1
 #: The most by which a path may magnify the round-off in its noise.
 _MAX_GROWTH = 1e5
+
+type Fit = Callable[[Array, Array], Mode | None]
 
 
 def _present(mode: Mode) -> dict[int, Array]:
@@ -26,7 +29,9 @@ def curved_form(target: Target, mode: Mode) -> Form:
         gains[:, target.stacks[i].feedback.diagonal_columns].min() < _PRECISE
         for i, gains in _present(mode).items()
     )
-    return Form.STATE if precise and len(target.layout.dials) else Form.NOISE
+    # A group's own noise level ranges more widely than a shared one.
+    loose = any(len(x.local) and x.recursion.states == 1 for x, *_ in target.stacks)
+    return Form.STATE if loose or (precise and target.has_dials) else Form.NOISE
 
 
 def straight_form(target: Target, mode: Mode) -> Form | None:
@@ -52,12 +57,60 @@ def _converted(target: Target, mode: Mode, form: Form) -> dict[int, Array]:
     return found
 
 
+class _Change(NamedTuple):
+    """Half the difference of two fits, by row: in the gains, with log S; and in the local dials."""
+
+    gains: Array
+    local: Array
+
+
+def _local_dials(target: Target, mode: Mode, i: int) -> Array:
+    feedback = target.stacks[i].feedback
+    if not len(feedback.local):
+        return np.zeros((feedback.recursion.rows, 0))
+    return target.along(mode.snapshot, i, feedback.local_dials(), len(feedback.local))
+
+
+def _changes(
+    target: Target, mode: Mode, form: Form, fit: Fit | None, shift: Array
+) -> dict[int, _Change]:
+    """For each stack, when the parameters move by a shift to either side. Zero if a fit fails."""
+    theta = target.theta_of(mode.snapshot)
+    high, low = (fit and fit(theta + sign * shift, mode.snapshot) for sign in (1, -1))
+    if not (high and low):
+        shapes = {i: (len(x), target.stacks[i].feedback) for i, x in _present(mode).items()}
+        return {
+            i: _Change(np.zeros((rows, x.dialled_columns(form))), np.zeros((rows, len(x.local))))
+            for i, (rows, x) in shapes.items()
+        }
+    found, below = {}, _converted(target, low, form)
+    for i, above in _converted(target, high, form).items():
+        feedback = target.stacks[i].feedback
+        diagonal = feedback.diagonal_columns
+        gains = (above - below[i])[:, : feedback.dialled_columns(form)]
+        gains[:, diagonal] = np.log(above[:, diagonal] / below[i][:, diagonal])
+        local = _local_dials(target, high, i) - _local_dials(target, low, i)
+        found[i] = _Change(gains / 2, local / 2)
+    return found
+
+
+def _local_slopes(changes: list[_Change]) -> Array:
+    """By row, local dial and gain, from least squares. A little ridge keeps twin dials apart."""
+    gains, local = (np.stack(part, axis=1) for part in zip(*changes, strict=True))
+    gram = local.mT @ local
+    ridge = (1e-6 * gram + 1e-300) * np.eye(gram.shape[-1])
+    return np.linalg.solve(gram + ridge, local.mT @ gains)
+
+
+def _sensitivity(feedback: Feedback, gains: Array, slope: Array) -> float:
+    """One over the distance within which no gain changes sign, which would be unstable."""
+    gain = feedback.gain_columns
+    relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
+    return max(relative, np.abs(slope[:, feedback.diagonal_columns]).max() / 2)
+
+
 def steer(
-    target: Target,
-    mode: Mode,
-    form: Form,
-    fit: Callable[[Array, Array], Mode | None] | None = None,
-    widths: Array | None = None,
+    target: Target, mode: Mode, form: Form, fit: Fit | None = None, widths: Array | None = None
 ) -> Steering:
     """A mode's gains in a form, with their slopes in each dial from fits `widths` to either side.
 
@@ -66,32 +119,24 @@ def steer(
     if not _present(mode):
         return target.prior
     theta, dials = target.theta_of(mode.snapshot), target.layout.dials
-    own = _converted(target, mode, form)
-    columns = {i: [gains] for i, gains in own.items()}
-    centres, radii, slopes = theta[dials], np.ones(len(dials)), np.zeros(len(dials))
-    for j, dial in enumerate(dials):
-        above, below, width = own, own, 1.0
-        if fit and widths is not None:
-            width, unit = widths[dial], np.arange(len(theta)) == dial
-            high = fit(theta + width * unit, mode.snapshot)
-            low = fit(theta - width * unit, mode.snapshot)
-            if high and low:
-                above, below = _converted(target, high, form), _converted(target, low, form)
-        radii[j] = 1e3 * width
-        for i, gains in own.items():
-            feedback = target.stacks[i].feedback
-            diagonal, gain = feedback.diagonal_columns, feedback.gain_columns
-            slope = (above[i] - below[i])[:, : feedback.dialled_columns(form)]
-            slope[:, diagonal] = np.log(above[i][:, diagonal] / below[i][:, diagonal])
-            slope /= 2 * width
-            columns[i].append(slope)
-            # Within the radius no gain changes sign, which would make the feedback unstable.
-            relative = np.linalg.norm(slope[:, gain]) / (np.linalg.norm(gains[:, gain]) or 1.0)
-            radii[j] = 1 / max(relative, np.abs(slope[:, diagonal]).max() / 2, 1 / radii[j])
-            slopes[j] += slope[:, diagonal].sum()
-    joined = {
-        i: tiled(np.hstack(parts), target.stacks[i].feedback.access(form))
-        for i, parts in columns.items()
-    }
-    every = tuple(map(joined.get, range(len(target.stacks))))
-    return Steering(form, every, np.array([centres, radii, slopes]), mode.steering.log_determinant)
+    widths = np.ones(len(theta)) if widths is None else widths
+    shifts = np.vstack([np.eye(len(dials), len(theta)), target.layout.local_moves]) * widths
+    changes = [_changes(target, mode, form, fit, shift) for shift in shifts]
+    sensitivities, sums = 1e-3 / widths[dials], np.zeros(len(dials))
+    every: list[Array | None] = [None] * len(target.stacks)
+    for i, gains in _converted(target, mode, form).items():
+        feedback, own = target.stacks[i].feedback, [change[i] for change in changes]
+        slopes, last = [change.gains for change in own[: len(dials)]], []
+        if len(feedback.local):
+            local = _local_slopes(own[len(dials) :] or own)
+            slopes = [x.gains - (x.local[:, None] @ local)[:, 0] for x in own[: len(dials)]]
+            last = list(local.swapaxes(0, 1))
+            radii = [1 / (_sensitivity(feedback, gains, slope) + 1e-300) for slope in last]
+            last += [_local_dials(target, mode, i), np.tile(radii, (len(gains), 1))]
+        for j, slope in enumerate(slopes):
+            slope /= widths[dials[j]]
+            sensitivities[j] = max(sensitivities[j], _sensitivity(feedback, gains, slope))
+            sums[j] += slope[:, feedback.diagonal_columns].sum()
+        every[i] = tiled(np.hstack([gains, *slopes, *last]), feedback.access(form))
+    turning = np.array([theta[dials], 1 / sensitivities, sums])
+    return Steering(form, tuple(every), turning, mode.steering.log_determinant)

@@ -294,6 +294,12 @@ def depending(order: list[Expression], inputs: Iterable[Any]) -> set[Any]:
     return found
 
 
+def clipped(x: Value, low: Value, high: Value) -> Value:
+    """The nearest value between two bounds."""
+    x = select(apply("<", low, x), x, low)
+    return select(apply("<", x, high), x, high)
+
+
 def slots(outputs: Iterable[Any]) -> list[Slot]:
     """The slots that the outputs read."""
     return [x.tag for x in ordered(outputs) if x.op == "read"]

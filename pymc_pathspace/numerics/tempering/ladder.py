@@ -21,8 +21,8 @@ import numpy as np
 from pymc_pathspace.numerics.chain import Chain, NoStartError
 from pymc_pathspace.numerics.fitting.reference import Prior
 from pymc_pathspace.numerics.fitting.search import Optimum
-from pymc_pathspace.numerics.kernel import Outcome
 from pymc_pathspace.numerics.method import Method
+from pymc_pathspace.numerics.moves import Outcome
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD, Target
 from pymc_pathspace.numerics.tempering.modes import Modes
@@ -212,7 +212,7 @@ class Ladder:
             self._returning[-1] = True
             trips, self._returning[0] = trips + self._returning[0], False
             outcomes += [cold.move() for _ in range(self.cold_moves)]
-        acceptance, _, divergences, nonfinite, _ = np.sum(outcomes, axis=0)
+        acceptance, _, divergences, nonfinite, *_ = np.sum(outcomes, axis=0)
         evaluations = sum(rung.evaluations for rung in self.rungs) - evaluations
         outcome = Outcome(acceptance / len(outcomes), evaluations, int(divergences), int(nonfinite))
         return Sweep(outcome, float(np.mean(swaps or np.nan)), cold.jumps - jumps, trips)

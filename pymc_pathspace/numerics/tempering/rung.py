@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_pathspace.numerics.chain import Chain
-from pymc_pathspace.numerics.kernel import Outcome
+from pymc_pathspace.numerics.moves import Outcome
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, LOG_LIKELIHOOD, Reference, Target
 
