@@ -29,6 +29,7 @@ _MAX_STEP_RATIO = 30
 # A chain with this ESS of its own has settled somewhere, rather than being on its way.
 _SETTLED_ESS = 15
 _LARGE_R_HAT = 1.1
+_UNCENTRE = "If there is a hierarchical prior, write it as centre + spread * offsets."
 _FIND_MORE_MODES = (
     "Raise tune, in which modes are collected, and max_modes or max_rungs if the statistic "
     "n_modes or n_rungs has reached it."
@@ -152,7 +153,8 @@ def _rejections(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]:
             "divergences",
             chains[draws.any(axis=1)],
             f"Divergences in {draws.sum()} of {draws.size} draws ({{chains}}): the tails may be "
-            "missed. Raise target_accept to 0.95. A stiff drift needs a finer grid.",
+            f"missed. Raise target_accept to 0.95. {_UNCENTRE} If a drift is stiff, use a finer "
+            "grid.",
         )
     nonfinite = read_stat(idata, "n_nonfinite")
     if nonfinite is not None and nonfinite.any(axis=-1).mean() > _RARE_OVERFLOW:
@@ -196,6 +198,7 @@ def _modes(
                 "log likelihood."
             )
     cure = "More draws will not weigh the modes; use ps.sample_tempered."
+    cure += f" A funnel can look the same. {_UNCENTRE}"
     if tempered:
         cure = f"Tempering did not join them. Raise draws. {_FIND_MORE_MODES}"
     yield _blame(
@@ -247,7 +250,7 @@ def _slow_mixing(mixings: dict[str, Mixing], tempered: bool) -> Iterator[Finding
         others = f"; and {len(faults) - 3} more" if len(faults) > 3 else ""
         cure = (
             "Raise draws and tune. If ps.plot_path shows paths that take different routes, use "
-            "ps.sample_tempered."
+            f"ps.sample_tempered. {_UNCENTRE}"
         )
         if tempered:
             cure = f"Raise draws. {_FIND_MORE_MODES}"
