@@ -44,6 +44,8 @@ _PILOT, _LOCAL = 24, 1.3
 _TRAJECTORIES = 0.1
 #: The tuning draws that a reference needs unless it is settled, and a settled one's least angle.
 _THOROUGH, _SETTLED_ANGLE = 300, 0.6
+#: A new reference with so many times the squared force has failed, as at a draw far in a tail.
+_MUCH_STEEPER = 30
 
 
 class NoStartError(ValueError):
@@ -325,6 +327,8 @@ class Chain:
 
     def _adopt(self, reference: Reference | None) -> None:
         kernel, routes = self._kernel(reference, self.snapshot, self.method), self.progress.routes
+        if kernel and kernel.steepness > _MUCH_STEEPER * (self.kernel.steepness + 3):
+            return
         if kernel and routes:
             routes = Routes.of(self._fitter, kernel.reference, routes.survey)
             if routes is None or not routes.enter(kernel, self.snapshot):

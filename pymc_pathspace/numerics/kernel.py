@@ -40,6 +40,11 @@ class Kernel:
         )
         self._log = np.zeros((1, LOG_WIDTH))
 
+    @property
+    def steepness(self) -> float:
+        """The squared force at the present state; zero without a gradient."""
+        return float(self.state.force @ self.state.force)
+
     def reframe(self, frame: Frame) -> None:
         """Change the frame. The chain must then be moved, or put back."""
         self.reference = self.reference._replace(frame=frame)

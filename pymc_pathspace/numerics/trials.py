@@ -113,7 +113,7 @@ def is_flatter(rival: Trial, own: Trial) -> bool:
     for _ in range(10):
         if not rival.kernel.resume(own.after(1)):
             return False
-        steepness += [np.sum(trial.kernel.state.force**2) for trial in (rival, own)]
+        steepness += [trial.kernel.steepness for trial in (rival, own)]
     return 5 * steepness[0] < steepness[1]
 
 

@@ -101,6 +101,15 @@ def test_coupled_wells_lose_their_drift_but_a_chaotic_path_keeps_it():
     assert started(PROBLEMS["lorenz_white"].build())[1].progress.kind == "fitted"
 
 
+def test_a_refit_that_is_far_steeper_is_not_adopted():
+    _, chain = started(two_wells())
+    old = chain.kernel.reference
+    for factor, adopted in [(1e3, False), (1.1, True)]:
+        frame = old.frame._replace(scale=factor * old.frame.scale)
+        chain._adopt(Reference(old.steering, frame))
+        assert (chain.kernel.reference.frame is frame) == adopted
+
+
 def test_a_crossing_needs_few_evaluations_unless_the_user_fixes_the_tuning():
     model = PROBLEMS["crossing"].build()
     assert run(model, draws=100).sample_stats["n_steps"].mean() < 3

@@ -69,6 +69,13 @@ def _rescaled(root: Array, draws: Array, power: float, least: float) -> Array:
     return (root.T * factors).T
 
 
+def _probes(target: Target, refit: bool) -> int:
+    """The draws over which to average the curvature. In a hierarchy it differs much among them."""
+    rows = np.clip(4_000_000 // target.size, 32, 1000) if refit else 32
+    most = 8 + refit * target.parameters // 2
+    return int(np.clip(rows // max(target.parameters, 1), 2, most))
+
+
 def with_gaussians(frame: Frame, gaussians: list[Gaussian]) -> Frame:
     """The frame in which the parameters that have a Gaussian prior have it as their reference."""
     if not gaussians:
@@ -159,9 +166,7 @@ class Fitter:
         """Some gains in a frame from the curvature at theta, and the spread of any draws."""
         target = self.target
         low_rank = low_rank or Correction(np.zeros((0, target.size - len(theta))), np.zeros(0))
-        # In a hierarchy, the curvature differs much from draw to draw.
-        budget, most = (32, 8) if draws is None else (1000, 8 + len(theta) // 2)
-        probes = int(np.clip(budget // max(len(theta), 1), 2, most))
+        probes = _probes(target, refit=draws is not None)
         thetas = (
             [theta] if draws is None else list(draws[:: -max(1, len(draws) // probes)][:probes])
         )
