@@ -16,7 +16,7 @@ LEADERS: dict[str, tuple[Entry, ...]] = {
     "lorenz_initial": (("numpyro", "scan"), ("blackjax", "scan")),
     "lorenz_forced": (("nutpie", "centred"),),
     "lotka_volterra": (("numpyro", "scan"), ("blackjax", "scan")),
-    "local_level": (("nutpie", "bridges"), ("kalman", "Kalman")),
+    "local_level": (("numpyro", "bridges"), ("nutpie", "bridges"), ("kalman", "Kalman")),
     "every_node": (("nutpie", "centred"),),
     **dict.fromkeys(
         [
