@@ -8,7 +8,7 @@ at its end, and the terms of Q are kept small, so the map can always be inverted
 from itertools import zip_longest
 from typing import Any
 
-from pymc_pathspace.numerics.symbolic.expression import Value, Values, clipped
+from pymc_pathspace.numerics.symbolic.expression import Value, Values, apply
 
 #: The most that the sizes of Q's terms may add up to.
 LEEWAY = 0.33
@@ -37,22 +37,16 @@ def _polynomial(terms: list[Any], x: Value) -> Value:
     return terms[0]
 
 
-def _logarithm(factor: Value) -> Value:
-    """A series that vectorises, and is exact to 1e-12 within the bounds of Q."""
-    t = (factor - 1) / (factor + 1)
-    return t * _polynomial([2 / (2 * k + 1) for k in range(8)], t * t)
-
-
 def guided(
     row: Values, degree: int, z: Value, eta: Value, unit: Value
 ) -> tuple[Value, Value, Value]:
     """The noise xi, its slope in eta, and log Q. The pull is multiplied by `unit`."""
     (a, K, S), (factor, offset, *scale) = row[:3], row[3 + degree :]
-    u = clipped(offset + factor * z, -1.0, 1.0)
+    u = apply("limit", offset + factor * z)
     terms = [1.0, *scale]
     # One polynomial, whose terms need not wait for the state.
     pull = [a * unit, *(row[3 : 3 + degree] * unit)]
     joined = [p + (S * eta) * q for p, q in zip_longest(pull, terms, fillvalue=0.0)]
     joined[0] += (K * unit) * z
     Q = _polynomial(terms, u)
-    return _polynomial(joined, u), S * Q, _logarithm(Q)
+    return _polynomial(joined, u), S * Q, apply("near_log", Q)

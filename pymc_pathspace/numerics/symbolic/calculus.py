@@ -33,6 +33,8 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "small_exp": lambda y, a: (y,),
     "expm1": lambda y, a: (y + 1,),
     "log": lambda y, a: (1 / a,),
+    "near_log": lambda y, a: (1 / a,),
+    "limit": lambda y, a: (select(apply("==", y, a), 1.0, 0.0),),
     "log1p": lambda y, a: (1 / (1 + a),),
     "sqrt": lambda y, a: (0.5 / y,),
     "sin": lambda y, a: (apply("cos", a),),

@@ -66,8 +66,14 @@ def small_exp(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return result
 
 
+def near_log(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """With x = (1 + t) / (1 - t), the series for 2 atanh(t). It suits x from 2/3 to 3/2."""
+    t = b.fdiv(b.fsub(x, x.type(1.0)), b.fadd(x, x.type(1.0)))
+    return b.fmul(t, polynomial(b, [2 / (2 * j + 1) for j in range(10)], b.fmul(t, t)))
+
+
 def log(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    """With x = 2^k (1 + t) / (1 - t), k log(2) plus the series for 2 atanh(t)."""
+    """With x = 2^k m, k log(2) plus the logarithm of m, which is near 1."""
     real, word = x.type, _integers(x.type)
     tiny = b.fcmp_ordered("<", x, real(2.0**-1022))
     bits = b.bitcast(b.select(tiny, b.fmul(x, real(2.0**54)), x), word)
@@ -75,9 +81,7 @@ def log(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
     m = b.bitcast(b.add(b.and_(bits, word(2**52 - 1)), word(_ROOT_HALF_BITS)), real)
     k = b.bitcast(b.or_(b.lshr(bits, word(52)), b.bitcast(real(2.0**52), word)), real)
     k = b.fsub(k, b.select(tiny, real(2.0**52 + 1077), real(2.0**52 + 1023)))
-    t = b.fdiv(b.fsub(m, real(1.0)), b.fadd(m, real(1.0)))
-    series = polynomial(b, [2 / (2 * j + 1) for j in range(10)], b.fmul(t, t))
-    result = instruction(b, "fmuladd", t, series, b.fmul(k, real(math.log(2))))
+    result = instruction(b, "fmuladd", k, real(math.log(2)), near_log(b, m))
     result = b.select(b.fcmp_ordered("<", x, real(math.inf)), result, x)
     edge = b.select(b.fcmp_ordered("==", x, real(0.0)), real(-math.inf), real(math.nan))
     return b.select(b.fcmp_ordered(">", x, real(0.0)), result, edge)
@@ -91,4 +95,4 @@ def log1p(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return b.fadd(log(b, u), b.select(b.fcmp_ordered("==", lost, lost), lost, real(0.0)))
 
 
-FUNCTIONS = {function.__name__: function for function in (exp, small_exp, log, log1p)}
+FUNCTIONS = {function.__name__: function for function in (exp, small_exp, near_log, log, log1p)}

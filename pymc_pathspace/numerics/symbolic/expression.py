@@ -244,12 +244,15 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 
 # "keep" is the identity, but is never fused with the operation that uses it. "snap" rounds
 # to 40 bits. Both serve to make two compiled copies of a chaotic recursion agree to the bit.
-# "small_exp" is a cheaper exponential, for small arguments.
+# "small_exp" is a cheaper exponential, for small arguments, and "near_log" a cheaper logarithm,
+# for those near 1. "limit" clips to [-1, 1], and is for arguments that seldom need it.
 _OTHERS: dict[str, Callable[..., Any]] = {
     "reciprocal": np.reciprocal,
     "keep": float,
     "snap": float,
     "small_exp": np.exp,
+    "near_log": np.log,
+    "limit": lambda x: np.clip(x, -1, 1),
 }
 _NUMERIC = LIBRARY | COMPARISONS | _OTHERS
 

@@ -4,7 +4,7 @@ Arithmetic is strict IEEE, with fused multiply-adds placed by the shape of the e
 So an expression gives the same bits in every loop that contains it, vectorised or not.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,14 @@ from pymc_pathspace.numerics.symbolic.layout import LANES
 
 DOUBLE, INTEGER = ir.DoubleType(), ir.IntType(64)
 VECTOR = ir.VectorType(DOUBLE, LANES)
+_WORD = ir.IntType(32)
 
 type Operand = Callable[[Value], ir.Value]
+
+
+def _lanes(order: Iterable[int]) -> ir.Value:
+    order = list(order)
+    return ir.VectorType(_WORD, len(order))(order)
 
 
 class Builder(ir.IRBuilder):
@@ -38,6 +44,48 @@ class Builder(ir.IRBuilder):
         for i, lane in enumerate(lanes):
             vector = self.insert_element(vector, lane, INTEGER(i))
         return vector
+
+    def splat(self, x: ir.Value, count: int = LANES) -> ir.Value:
+        """A vector with this number in every lane."""
+        first = self.insert_element(ir.VectorType(x.type, 1)(ir.Undefined), x, INTEGER(0))
+        return self.shuffle([first], [0] * count)
+
+    def shuffle(self, vectors: list[ir.Value], order: Iterable[int]) -> ir.Value:
+        """Some lanes of vectors of one type, numbered as if those were joined."""
+        while len(vectors) > 1:
+            lanes = _lanes(range(2 * vectors[0].type.count))
+            pairs = zip(vectors[::2], [*vectors[1::2], vectors[0]], strict=False)
+            vectors = [self.shuffle_vector(*pair, lanes) for pair in pairs]
+        return self.shuffle_vector(vectors[0], vectors[0], _lanes(order))
+
+    def total(self, vector: ir.Value) -> ir.Value:
+        """The sum of the lanes."""
+        while half := vector.type.count // 2:
+            vector = self.fadd(*(self.shuffle([vector], range(i, i + half)) for i in (0, half)))
+        return self.lane(vector, 0)
+
+    def larger(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        """The larger of two integers."""
+        return self.select(self.icmp_signed(">", a, b), a, b)
+
+    def smaller(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        """The smaller of two integers."""
+        return self.select(self.icmp_signed("<", a, b), a, b)
+
+    def _masked(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+        count = next(x.type.count for x in args if isinstance(x.type, ir.VectorType))
+        kind = ir.FunctionType(result, [x.type for x in args])
+        name = f"llvm.masked.{name}.v{count}f64.p0"
+        return self.call(self.module.declare_intrinsic(name, (), kind), args)
+
+    def masked_load(self, pointer: ir.Value, mask: ir.Value) -> ir.Value:
+        """Adjacent numbers. Where the mask is off they are 0, and memory is not touched."""
+        kind = ir.VectorType(DOUBLE, mask.type.count)
+        return self._masked("load", kind, pointer, _WORD(8), mask, kind(None))
+
+    def masked_store(self, vector: ir.Value, pointer: ir.Value, mask: ir.Value) -> None:
+        """Store the lanes where the mask is on."""
+        self._masked("store", ir.VoidType(), vector, pointer, _WORD(8), mask)
 
     def lane(self, vector: ir.Value, i: int) -> ir.Value:
         """One number of a vector."""
@@ -66,6 +114,8 @@ class Builder(ir.IRBuilder):
                 return instruction(self, x.op, *args)
             case "select":
                 return self.select(self.fcmp_unordered("!=", args[0], operand(0.0)), *args[1:])
+            case "limit":
+                return self._limit(*args, operand(1.0))
             case "call":
                 return self._external(x, args)
             case "result":
@@ -83,6 +133,19 @@ class Builder(ir.IRBuilder):
                 signed = u if product is term else self.fneg(u)
                 return instruction(self, "fmuladd", signed, v, operand(rest))
         return self.fadd(operand(left), operand(right))
+
+    def _limit(self, x: ir.Value, one: ir.Value) -> ir.Value:
+        """A number is seldom beyond the limit, and a branch that is foreseen costs no time."""
+        beyond = self.fcmp_ordered(">", instruction(self, "fabs", x), one)
+        if x.type == VECTOR:
+            return self.select(beyond, instruction(self, "copysign", one, x), x)
+        result = self.local(DOUBLE)
+        self.store(x, result)
+        with self.if_then(beyond, likely=False):
+            # LLVM would turn a branch without side effects back into a selection.
+            self.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+            self.store(instruction(self, "copysign", one, x), result)
+        return self.load(result)
 
     def _function(self, op: str, args: list[ir.Value]) -> ir.Value:
         """Call the C library, lane by lane."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pymc_pathspace.numerics.symbolic.expression import Slot, Value
 
 #: The rows that a loop takes at a time.
-LANES = 4
+LANES = 8
 
 
 class Access(Enum):
