@@ -9,7 +9,6 @@ from pymc_pathspace.numerics.fitting.control import controllable
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.fitting.smoother import Mode
-from pymc_pathspace.numerics.fitting.steering import curved_form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.method import Method
@@ -191,9 +190,9 @@ def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choi
     if not controllable(target, kicks=True):
         return None
     price = 1 + 1.2 * _share_of_recursion(target)
-    # With few parameters, a guide may do without kicks, and then costs half as much.
+    # With few parameters a guide may do without kicks, which is dearer only than a straight form.
     hopeful = controllable(target) and not target.recursions[0].gaussian
-    hopeful &= curved_form(target, mode) is not Form.STATE
+    hopeful &= own.kernel.reference.steering.form is Form.NOISE
     if own.steepness() < (_VERY_FLAT / 2 if hopeful else 2.5 * price):
         return None
     snapshots = [own.after(2), own.after(2), mode.snapshot]

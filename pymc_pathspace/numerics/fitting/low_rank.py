@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.recursion import Array
 
-#: Curvatures in this range cost less than correcting them would.
-_TOLERATED = (0.4, 2.0)
+#: Curvatures in these ranges cost less than correcting them would: any, and those of many
+#: directions if there are kicks.
+_TOLERATED, _TOLERATED_IN_MANY, _MANY = (0.4, 2.0), (0.2, 3.0), 4
 #: Every evaluation reads all the directions twice.
 _MAX_RANK, _MAX_ENTRIES = 160, 20_000_000
 
@@ -33,8 +35,12 @@ class Correction(NamedTuple):
         return rows + ((rows @ self.directions.T) * (self.stretches**2 - 1)) @ self.directions
 
 
+def _outside(values: Array, bounds: tuple[float, float]) -> NDArray[np.bool_]:
+    return (values < bounds[0]) | (values > bounds[1])
+
+
 def correction(
-    hessian: Callable[[Array], Array], size: int, rng: np.random.Generator
+    hessian: Callable[[Array], Array], size: int, rng: np.random.Generator, kicks: bool
 ) -> Correction:
     """The correction for a Hessian that is the identity in most directions."""
     most = min(_MAX_RANK, _MAX_ENTRIES // max(size, 1), size)
@@ -56,7 +62,9 @@ def correction(
         image, k = hessian(basis[-1]), len(basis)
         projected[k - 1, :k], vector = basis @ image, rest(image)
         values, axes = np.linalg.eigh(projected[:k, :k])
-        wrong = (values < _TOLERATED[0]) | (values > _TOLERATED[1])
+        wrong = _outside(values, _TOLERATED)
+        if kicks and wrong.sum() >= _MANY:
+            wrong = _outside(values, _TOLERATED_IN_MANY)
         counts.append(int(wrong.sum()))
     # Curvature near zero or below it means that the energy is not quadratic at that range.
     curvatures = np.maximum(np.abs(values[wrong]), 0.02)

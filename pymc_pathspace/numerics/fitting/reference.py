@@ -128,7 +128,7 @@ class Fitter:
         def hessian(direction: Array) -> Array:
             return at_mode.product(np.concatenate([np.zeros(count), direction]), gradient)[count:]
 
-        return correction(hessian, size, self.rng)
+        return correction(hessian, size, self.rng, kicks=not self.centred)
 
     def _mean(self, steering: Steering, theta: Array, low_rank: Correction, pairs: int) -> Array:
         """The mean of eta, by a Newton step on the energy averaged over the reference."""
