@@ -44,11 +44,11 @@ def run_loop(typing_context: Any, address: Any, segments: Any, arrays: Any) -> A
 
 
 @intrinsic
-def attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
-    """Between numba's marks of a try block, call ``function(*args)`` unless something has raised.
+def attempt(typing_context: Any, wanted: Any, function: Any, arguments: Any) -> Any:
+    """Between numba's marks of a try block, call ``function(*args)`` if `wanted` is not 0.
 
-    If it has, or the call does, the result is all zeros. A real try block branches after every
-    call, and a model then takes numba five times as long to compile.
+    If it is, or if anything has raised, the result is all zeros. A real try block branches after
+    every call, and a model then takes numba five times as long to compile.
     """
     called = typing_context.resolve_function_type(function, tuple(arguments), {})
 
@@ -56,12 +56,13 @@ def attempt(typing_context: Any, function: Any, arguments: Any) -> Any:
         result = cgutils.alloca_once(
             builder, context.get_value_type(called.return_type), zfill=True
         )
-        with builder.if_then(builder.not_(context.nrt.eh_check(builder)), likely=True):
-            packed = context.cast(builder, args[1], arguments, called.args[0])
+        healthy = builder.not_(context.nrt.eh_check(builder))
+        with builder.if_then(builder.and_(healthy, cgutils.is_not_null(builder, args[0]))):
+            packed = context.cast(builder, args[2], arguments, called.args[0])
             builder.store(context.get_function(function, called)(builder, [packed]), result)
         return builder.load(result)
 
-    return called.return_type(function, arguments), generate
+    return called.return_type(wanted, function, arguments), generate
 
 
 @intrinsic

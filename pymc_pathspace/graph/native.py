@@ -2,11 +2,12 @@
 
 PyTensor rewrites the graph and supplies the numba code of each operation. We join those in one
 function that reads every array through a table, constants included, so that new data or another
-grid finds the compiled function in the cache.
+grid finds the compiled function in the cache. An operation is skipped if no wanted output needs it.
 """
 
 import ctypes
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping
 from functools import cached_property
 from hashlib import sha256
@@ -163,6 +164,17 @@ def _check_size(*sizes: Any) -> None:
         raise ValueError
 
 
+def _users(graph: Any) -> dict[Any, frozenset[int]]:
+    """For each node, the positions of the outputs that need it."""
+    users: dict[Any, frozenset[int]] = defaultdict(frozenset)
+    for i, output in enumerate(graph.outputs):
+        users[output.owner] |= {i}
+    for node in reversed(graph.toposort()):
+        for x in node.inputs:
+            users[x.owner] |= users[node]
+    return users
+
+
 class _Writer:
     """Writes the source of the entry point for a rewritten graph."""
 
@@ -185,9 +197,14 @@ class _Writer:
         self.words = 0
         for variable in graph.inputs:
             self._read(variable)
-        for node in graph.toposort():
-            self._apply(node)
+        nodes, users = graph.toposort(), _users(graph)
+        flags = {own: f"wanted{i}" for i, own in enumerate(dict.fromkeys(map(users.get, nodes)))}
+        for node in nodes:
+            self._apply(node, flags[users[node]])
         results = [self._name(variable) for variable in graph.outputs]
+        for own, flag in flags.items():
+            addresses = " | ".join(f"table[{self.words + 2 * i}]" for i in sorted(own or ()))
+            self.lines.insert(0, f"{flag} = {addresses}")
         self.lines += ["done = not failed()", "end()", "if not done: return 0"]
         for name, variable in zip(results, graph.outputs, strict=True):
             array = f"np.{'ascontiguousarray' if variable.type.ndim else 'asarray'}({name})"
@@ -219,7 +236,7 @@ class _Writer:
                 self.keys.append(cache_key_for_constant(variable.data))
         return self.names[variable]
 
-    def _apply(self, node: Any) -> None:
+    def _apply(self, node: Any, wanted: str) -> None:
         if isinstance(node.op, Programs):
             self.constants.append(node.op.law.recursion.addresses())
             self._read(node.outputs[0])
@@ -234,14 +251,15 @@ class _Writer:
             for axis, size in enumerate(node.inputs[1:]):
                 if not isinstance(size.type, NoneTypeT):
                     sizes = f"{results}.shape[{axis}], {names[axis + 1]}"
-                    self.lines.append(f"attempt(check_size, ({sizes}))")
+                    self.lines.append(f"attempt({wanted}, check_size, ({sizes}))")
         else:
             name = f"f{len(self.keys)}"
             function, key = numba_funcify_ensure_cache(node.op, node=node, ofg_memo={})
             # What PyTensor caches already takes its arguments in this way.
             self.scope[name] = function if key else numba_njit(lambda *args: function(*args))
             self.keys.append(key)
-            self.lines.append(f"{results} = attempt({name}, ({''.join(x + ', ' for x in names)}))")
+            arguments = "".join(x + ", " for x in names)
+            self.lines.append(f"{results} = attempt({wanted}, {name}, ({arguments}))")
 
     def compile(self) -> Any:
         source = "\n    ".join(["def entry(table):", *self.lines, "return done"])

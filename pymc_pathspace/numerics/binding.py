@@ -36,7 +36,9 @@ class Binding:
 
 
 class Bindable(Protocol):
-    """A compiled function with named inputs and outputs."""
+    """A compiled function with named inputs and outputs. It computes only the wanted ones."""
+
+    needs_python: bool
 
     def bind(self, inputs: Arrays, outputs: Arrays) -> Binding:
         """Fix every input, and the outputs that are wanted."""

@@ -91,6 +91,7 @@ class Chain:
     def _use(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.progress.reference, self.progress.state = kernel.reference, kernel.state
+        self.progress.queue = kernel.queue
 
     def _begin(self, kernel: Kernel | None, method: Method) -> None:
         if kernel is None:
@@ -99,7 +100,9 @@ class Chain:
         tuner, length = AngleTuner(self.method.acceptance), SHORTEST * self.method.trajectories
         if not self.method.trajectories:  # Even the shortest jittered step may be a quarter turn.
             tuner.largest = 8.0
-        self.progress = Progress(self.method, kernel.reference, kernel.state, tuner, length)
+        self.progress = Progress(
+            method, kernel.reference, kernel.state, kernel.queue, tuner, length
+        )
         self.progress.iterations = self.method.iterations or 1
         self.kernel = kernel
 
@@ -179,6 +182,7 @@ class Chain:
         self.progress, self.method = progress, progress.method
         self.kernel = Kernel(self.target, progress.reference, self.method.kicks)
         self.kernel.move_to(progress.state.w)
+        self.kernel.queue[:] = progress.queue
         self._use(self.kernel)
 
     def jump(self, position: Array) -> bool:

@@ -2,20 +2,21 @@
 
 import numpy as np
 
+from pymc_pathspace.numerics.batching import Batcher, can_batch
 from pymc_pathspace.numerics.frame import Frame
+from pymc_pathspace.numerics.independent import Batch
 from pymc_pathspace.numerics.moves import (
     LOG_WIDTH,
     NO_SINK,
     Arrays,
-    Model,
     Move,
     Outcome,
     Sink,
-    State,
     entry,
 )
 from pymc_pathspace.numerics.normals import Bits
 from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.state import Model, State
 from pymc_pathspace.numerics.target import Reference, Target
 
 
@@ -35,6 +36,11 @@ class Kernel:
         self.state = State(*map(np.zeros, (target.size, target.size, len(target.snapshot))))
         w, force, velocity, impulse, end_w, end_force = np.zeros((6, target.size))
         trial, end = State(w, force, np.zeros(1)), State(end_w, end_force, np.zeros(1))
+        #: That of the independent proposals.
+        self.queue = np.zeros(2, np.int64)
+        self._batcher: Batcher | None = None
+        self.can_batch = can_batch(target, reference.steering)
+        self._batch = Batch.single(self.model, target.parameters, self.queue)
         self._arrays = Arrays(
             reference.frame, self.model, self.state, trial, velocity, impulse, end
         )
@@ -63,7 +69,7 @@ class Kernel:
         """Put the chain at these white coordinates, unless the density there is not finite."""
         self._arrays.trial.w[:] = w
         move = Move(0.0, 0.0, self._gradient)
-        return bool(entry()(self._arrays, move, Bits(0, 0), -1, NO_SINK, self._log))
+        return bool(entry()(self._arrays, self._batch, move, Bits(0, 0), -1, NO_SINK, self._log))
 
     def resume(self, snapshot: Array) -> bool:
         """Put the chain at a snapshot, which may come from any reference."""
@@ -78,9 +84,13 @@ class Kernel:
         A row gets the fields of an `Outcome`, the log density and the log likelihood. With no
         iterations it keeps the first, and the present state is the draw.
         """
+        target = self.target
+        if self.can_batch and not self._batcher and move.is_often_independent(target.parameters):
+            self._batcher = Batcher(target, self.reference.steering, self._batch)
+            self._batch = self._batcher.batch
         if rng is not self._rng:
             self._rng, self._bits = rng, Bits.of(rng)
-        return entry()(self._arrays, move, self._bits, iterations, sink, log)
+        return entry()(self._arrays, self._batch, move, self._bits, iterations, sink, log)
 
     def acceptances(self, rng: np.random.Generator, move: Move, count: int) -> Array:
         """Make some transitions, and return the probability with which each was accepted."""

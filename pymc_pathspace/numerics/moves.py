@@ -11,8 +11,7 @@ A trajectory that blows up is made again with shorter steps. It may then be acce
 longer steps blow up on the way back too, so that the whole move is its own inverse. This is
 delayed rejection (Modi, Barnett and Carpenter, 2024), and lets the step suit the posterior's bulk.
 
-Where Phi is nearly flat, most transitions instead propose an independent draw, which needs no
-gradient. Its parameters have Student's tails, so that a chain seldom sticks in those of the target.
+Where Phi is nearly flat, most transitions instead propose an independent draw; see `independent`.
 """
 
 import math
@@ -24,9 +23,11 @@ import numpy as np
 from numba import typeof
 
 from pymc_pathspace.numerics.binding import compiled, invoke, part
-from pymc_pathspace.numerics.frame import Frame, copy, inner, place, pull_back
+from pymc_pathspace.numerics.frame import Frame, copy, inner
+from pymc_pathspace.numerics.independent import Batch, propose
 from pymc_pathspace.numerics.normals import Bits, fill_normal, uniform
 from pymc_pathspace.numerics.recursion import Array, Indices
+from pymc_pathspace.numerics.state import UNKNOWN, Model, State, evaluate, is_finite
 from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, LOG_LIKELIHOOD
 
 #: A share of the single steps are shorter, which get into stiff tails and out again.
@@ -38,31 +39,6 @@ _UNSTABLE, _PARTS, _RETRIES = 3.0, 3, 2
 DIVERGENCE = 1000.0
 MAX_STEPS = 256
 LOG_WIDTH = 8
-#: Marks a force that is out of date.
-_UNKNOWN = math.inf
-
-
-class Model(NamedTuple):
-    """A compiled model: its address, and tables for what an evaluation is to write."""
-
-    address: int
-    #: The energy and any gradient; those and a snapshot; a snapshot alone.
-    brief_table: int
-    full_table: int
-    plain_table: int
-    position: Array
-    gradient: Array
-    snapshot: Array
-    #: For the frame's work.
-    room: Array
-
-
-class State(NamedTuple):
-    """White coordinates, the gradient of Phi there, and the snapshot."""
-
-    w: Array
-    force: Array
-    snapshot: Array
 
 
 class Move(NamedTuple):
@@ -75,6 +51,11 @@ class Move(NamedTuple):
     jittered: bool = True
     #: The share of transitions that propose an independent draw.
     independent: float = 0.0
+
+    def is_often_independent(self, parameters: int) -> bool:
+        """Whether some transitions propose an independent draw, if only by a quarter turn."""
+        turns = not (self.kicks or parameters) and 2 * self.angle > math.pi / 2
+        return turns or self.independent > 0
 
 
 class Plan(NamedTuple):
@@ -118,23 +99,6 @@ NO_SINK = Sink(0, np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
 @part
-def _is_finite(x: float) -> bool:
-    # numba writes math.isfinite as a test of x - x, which reordering folds to zero.
-    return abs(x) < math.inf
-
-
-@part
-def _evaluate(frame: Frame, model: Model, state: State, table: int, gradient: bool) -> float:
-    log_jacobian = place(frame, state.w, model.position, model.room)
-    if not invoke(model.address, (table,)):
-        return np.nan
-    if gradient:
-        pull_back(frame, model.gradient, state.w, state.force, model.room)
-    model.snapshot[ENERGY] -= log_jacobian
-    return model.snapshot[ENERGY]
-
-
-@part
 def _kick_and_rotate(state: State, velocity: Array, kick: float, angle: float) -> None:
     w, force, cos, sin = state.w, state.force, math.cos(angle), math.sin(angle)
     for i in range(len(w)):
@@ -169,8 +133,8 @@ def integrate(
     for step in range(1, steps + 1):
         _kick_and_rotate(state, velocity, kick, angle)
         table = model.full_table if step == steps else model.brief_table
-        energy = _evaluate(frame, model, state, table, kicks)
-        if not _is_finite(energy):
+        energy = evaluate(frame, model, state, table, kicks)
+        if not is_finite(energy):
             return (np.inf if step > 1 and abs(error) < 1 else np.nan), step
         error = energy + _kick(state, velocity, kick) - before
         if error != error:
@@ -193,7 +157,7 @@ def _plan(move: Move, bits: Bits) -> Plan:
 
 
 class Arrays(NamedTuple):
-    """All that a kernel works on."""
+    """All that a trajectory works on."""
 
     frame: Frame
     model: Model
@@ -203,51 +167,6 @@ class Arrays(NamedTuple):
     #: The velocity with which a trajectory begins; and its end, while the way back is tried.
     impulse: Array
     end: State
-
-
-@part
-def _accept(arrays: Arrays, gradient: bool) -> None:
-    copy(arrays.state.w, arrays.trial.w)
-    if gradient:
-        copy(arrays.state.force, arrays.trial.force)
-    copy(arrays.state.snapshot, arrays.model.snapshot)
-
-
-@part
-def _freedom(parameters: int) -> int:
-    """Student's degrees of freedom. With fewer, his tails would cost too many rejections."""
-    return 4 + 2 * (parameters // 2)
-
-
-@part
-def _log_weight(state: State, energy: float, parameters: int) -> float:
-    """The target's log density over that of an independent proposal."""
-    theta, eta, freedom = state.w[:parameters], state.w[parameters:], _freedom(parameters)
-    tails = (freedom + parameters) * math.log1p(inner(theta, theta) / freedom)
-    return 0.5 * (inner(eta, eta) + tails) - energy
-
-
-@part
-def _independent(arrays: Arrays, bits: Bits, outcome: Array) -> None:
-    """Adds to the fields of an `Outcome`."""
-    frame, model, state, trial = arrays[:4]
-    count, product = len(frame.scale), 1.0
-    fill_normal(bits, trial.w)
-    for _ in range(_freedom(count) // 2):
-        product *= 1 - uniform(bits)
-    factor = math.sqrt(-0.5 * _freedom(count) / math.log(product))
-    for i in range(count):
-        trial.w[i] *= factor
-    energy = _evaluate(frame, model, trial, model.plain_table, False)
-    gain = _log_weight(trial, energy, count) - _log_weight(state, state.snapshot[ENERGY], count)
-    probability = math.exp(min(0.0, gain)) if _is_finite(gain) else 0.0
-    outcome[0] += probability
-    outcome[1] += 1
-    # Far in Student's tails, a model may fail where no trajectory would go.
-    outcome[3] += factor < 1.2 and not _is_finite(gain)
-    if uniform(bits) < probability:
-        _accept(arrays, False)
-        state.force[0] = _UNKNOWN
 
 
 @part
@@ -263,15 +182,14 @@ def _tries(
     arrays: Arrays, start: State, plan: Plan, most: int, outcome: Array
 ) -> tuple[float, int]:
     """Split the steps until they are stable. Returns the error and the count of unstable tries."""
-    frame, model, _, trial, velocity = arrays[:5]
-    error = 0.0
+    trial, error = arrays.trial, 0.0
     for failed in range(most):
         _assign(trial, start, plan.kicks)
-        copy(velocity, arrays.impulse)
-        error, taken = integrate(frame, model, trial, velocity, plan)
+        copy(arrays.velocity, arrays.impulse)
+        error, taken = integrate(arrays.frame, arrays.model, trial, arrays.velocity, plan)
         outcome[1] += taken
         if error < DIVERGENCE or error == np.inf:
-            trial.snapshot[ENERGY] = model.snapshot[ENERGY]
+            trial.snapshot[ENERGY] = arrays.model.snapshot[ENERGY]
             return error, failed
         span = _UNSTABLE if failed + 1 < _RETRIES else DIVERGENCE
         plan = Plan(plan.angle / _PARTS, plan.steps * _PARTS, plan.kicks, span)
@@ -279,57 +197,57 @@ def _tries(
 
 
 @part
-def _is_reversible(arrays: Arrays, plan: Plan, failed: int, outcome: Array) -> bool:
-    """Whether the same tries fail on the way back. If so, the trial is left where it was."""
-    frame, model, _, trial, velocity, impulse, end = arrays
-    _assign(end, trial, plan.kicks)
-    for i in range(len(velocity)):
-        impulse[i] = -velocity[i]
-    if _tries(arrays, end, plan, failed, outcome)[1] < failed:
-        return False
-    copy(trial.w, end.w)
-    _evaluate(frame, model, trial, model.full_table, plan.kicks)
-    outcome[1] += 1
-    return True
+def _transition(arrays: Arrays, plan: Plan, bits: Bits, outcome: Array) -> bool:
+    """Returns whether to move to the trial, which the model has then just evaluated.
+
+    Adds to the fields of an `Outcome`.
+    """
+    model, trial, end, retries = arrays.model, arrays.trial, arrays.end, plan.span < DIVERGENCE
+    if plan.kicks and arrays.state.force[0] == UNKNOWN:
+        evaluate(arrays.frame, model, arrays.state, model.brief_table, plan.kicks)
+        outcome[1] += 1
+    fill_normal(bits, arrays.impulse)
+    error, failed = _tries(arrays, arrays.state, plan, 1 + _RETRIES * retries, outcome)
+    probability = math.exp(min(0.0, -error)) if error < DIVERGENCE else 0.0
+    accepted = uniform(bits) < probability
+    if failed and accepted:  # The same tries have to fail on the way back.
+        _assign(end, trial, plan.kicks)
+        for i in range(len(arrays.velocity)):
+            arrays.impulse[i] = -arrays.velocity[i]
+        accepted = _tries(arrays, end, plan, failed, outcome)[1] == failed
+        if accepted:
+            copy(trial.w, end.w)
+            evaluate(arrays.frame, model, trial, model.full_table, plan.kicks)
+            outcome[1] += 1
+            outcome[5] += 1
+    outcome[0] += (1.0 if accepted else 0.0) if failed else probability
+    outcome[2] += retries and error == DIVERGENCE
+    outcome[3] += not is_finite(error)
+    outcome[4] += error == np.inf
+    return accepted
 
 
 @part
-def _transition(arrays: Arrays, move: Move, bits: Bits, outcome: Array) -> None:
-    """Adds to the fields of an `Outcome`."""
-    frame, model, state = arrays[:3]
-    if move.kicks and state.force[0] == _UNKNOWN:
-        _evaluate(frame, model, state, model.brief_table, True)
-        outcome[1] += 1
-    fill_normal(bits, arrays.impulse)
-    plan = _plan(move, bits)
-    error, failed = _tries(arrays, state, plan, 1 + _RETRIES * (move.length > 0), outcome)
-    probability = math.exp(min(0.0, -error)) if error < DIVERGENCE else 0.0
-    accepted = uniform(bits) < probability
-    if failed:
-        accepted = accepted and _is_reversible(arrays, plan, failed, outcome)
-        probability = 1.0 if accepted else 0.0
-        outcome[5] += probability
-    outcome[0] += probability
-    outcome[2] += move.length > 0 and error == DIVERGENCE
-    outcome[3] += not _is_finite(error)
-    outcome[4] += error == np.inf
-    if accepted:
-        _accept(arrays, move.kicks)
+def _accept(state: State, trial: State, snapshot: Array, gradient: bool) -> None:
+    _assign(state, trial, gradient)
+    copy(state.snapshot, snapshot)
 
 
 @compiled
-def _draws(arrays: Arrays, move: Move, bits: Bits, iterations: int, sink: Sink, log: Array) -> int:
+def _draws(
+    arrays: Arrays, batch: Batch, move: Move, bits: Bits, iterations: int, sink: Sink, log: Array
+) -> int:
     """Make a draw for each row of the log. Returns how many the sink took.
 
     With -1 iterations, go to the trial's coordinates instead, and return whether the energy and
     the force are finite there. A function of its own would take half a second more to compile.
     """
-    frame, model, state, trial = arrays[:4]
+    frame, model, state, trial = arrays.frame, arrays.model, arrays.state, arrays.trial
     if iterations < 0:
-        energy = _evaluate(frame, model, trial, model.full_table, move.kicks)
-        if not _is_finite(energy + inner(trial.force, trial.force)):
+        energy = evaluate(frame, model, trial, model.full_table, move.kicks)
+        if not is_finite(energy + inner(trial.force, trial.force)):
             return 0
-        _accept(arrays, move.kicks)
+        _accept(state, trial, model.snapshot, move.kicks)
         return 1
     for done in range(len(log)):
         row = log[done]
@@ -337,10 +255,13 @@ def _draws(arrays: Arrays, move: Move, bits: Bits, iterations: int, sink: Sink, 
             for i in range(len(row)):
                 row[i] = 0.0
             for _ in range(iterations):
-                if move.independent and uniform(bits) < move.independent:
-                    _independent(arrays, bits, row)
-                else:
-                    _transition(arrays, move, bits, row)
+                plan = _plan(move, bits)
+                # Without kicks or parameters, a quarter turn is an independent proposal too.
+                is_fresh = plan.angle == math.pi / 2 and not (move.kicks or len(frame.scale))
+                if is_fresh or uniform(bits) < move.independent:
+                    propose(frame, model, batch, state, bits, row)
+                elif _transition(arrays, plan, bits, row):
+                    _accept(state, trial, model.snapshot, move.kicks)
             for i in (0, 4, 5):
                 row[i] /= iterations
         row[6], row[7] = state.snapshot[LOG_DENSITY], state.snapshot[LOG_LIKELIHOOD]
@@ -356,6 +277,7 @@ def entry() -> Callable[..., int]:
     """`_draws` for our types. Inferring them at each call would take as long as a step."""
     vector, matrix, integers = np.zeros(0), np.zeros((0, 0)), (0, 0, 0, 0)
     state, model = State(*[vector] * 3), Model(*integers, vector, vector, vector, matrix)
-    arrays = Arrays(Frame.of(vector, vector), model, state, state, vector, vector, state)
-    examples = arrays, Move(0.0, 0.0, True), Bits(0, 0), 0, NO_SINK, matrix
+    frame, batch = Frame.of(vector, vector), Batch.single(model, 0, np.zeros(2, np.int64))
+    arrays = Arrays(frame, model, state, state, vector, vector, state)
+    examples = arrays, batch, Move(0.0, 0.0, True), Bits(0, 0), 0, NO_SINK, matrix
     return _draws.compile(tuple(map(typeof, examples)))

@@ -47,19 +47,25 @@ class Bits(NamedTuple):
 
 
 @part
+def word(bits: Bits) -> int:
+    """64 random bits."""
+    return invoke(bits.function, (bits.state,))
+
+
+@part
 def uniform(bits: Bits) -> float:
     """A draw from [0, 1)."""
-    return (invoke(bits.function, (bits.state,)) >> 11) * 2.0**-53 + 0.5
+    return (word(bits) >> 11) * 2.0**-53 + 0.5
 
 
 def _words(b: ir.IRBuilder, counter: ir.Value) -> ir.Value:
     """SplitMix's next words."""
     first = b.insert_element(_WORDS(None), counter, INTEGER(0))
     offsets = _WORDS([k * _STRIDE % 2**64 for k in range(_PAIRS)])
-    word = b.add(b.shuffle_vector(first, first, _HALVES(None)), offsets)
+    mixed = b.add(b.shuffle_vector(first, first, _HALVES(None)), offsets)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        word = b.mul(b.xor(word, b.lshr(word, _WORDS(shift))), _WORDS(factor))
-    return word
+        mixed = b.mul(b.xor(mixed, b.lshr(mixed, _WORDS(shift))), _WORDS(factor))
+    return mixed
 
 
 def _radius(b: ir.IRBuilder, count: ir.Value) -> ir.Value:
@@ -79,8 +85,8 @@ def _write_pairs(typing_context: Any, counter: Any, address: Any, count: Any) ->
     """Write the draws that follow a counter to an address, but no more than `count`."""
 
     def generate(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        word = _words(b, args[0])
-        high, low = b.trunc(b.lshr(word, _WORDS(32)), _HALVES), b.trunc(word, _HALVES)
+        mixed = _words(b, args[0])
+        high, low = b.trunc(b.lshr(mixed, _WORDS(32)), _HALVES), b.trunc(mixed, _HALVES)
         angle = b.fmul(b.sitofp(low, _SINGLES), _SINGLES(math.pi / 2**32))
         radius = _radius(b, b.and_(high, _HALVES(2**31 - 1)))
         # The angle covers half a turn, and the spare bit chooses which half.
@@ -99,9 +105,15 @@ def _write_pairs(typing_context: Any, counter: Any, address: Any, count: Any) ->
 
 
 @part
+def write_normal(seed: int, address: int, count: int) -> None:
+    """Write the standard normal draws that follow from a seed."""
+    counter = np.uint64(seed)
+    for i in range(0, count, 2 * _PAIRS):
+        _write_pairs(np.int64(counter), np.int64(address) + 8 * i, count - i)
+        counter += np.uint64(_PAIRS) * np.uint64(_STRIDE)
+
+
+@part
 def fill_normal(bits: Bits, out: Array) -> None:
     """Fill a contiguous array with standard normal draws."""
-    counter, address = np.uint64(invoke(bits.function, (bits.state,))), np.int64(out.ctypes.data)
-    for i in range(0, len(out), 2 * _PAIRS):
-        _write_pairs(np.int64(counter), address + 8 * i, len(out) - i)
-        counter += np.uint64(_PAIRS) * np.uint64(_STRIDE)
+    write_normal(word(bits), out.ctypes.data, len(out))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from pymc_pathspace.numerics.method import Method
-from pymc_pathspace.numerics.moves import Outcome, State
-from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.moves import Outcome
+from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.routes import Routes
+from pymc_pathspace.numerics.state import State
 from pymc_pathspace.numerics.target import Reference
 from pymc_pathspace.numerics.trials import Kind
 from pymc_pathspace.numerics.tuning import QUARTER_TURN, AngleTuner
@@ -18,6 +19,7 @@ class Progress:
     method: Method
     reference: Reference
     state: State
+    queue: Indices
     tuner: AngleTuner
     length: float
     kind: Kind = "prior"

@@ -38,6 +38,7 @@ STATE, NOISE, FIRST_BLOCK = 0, 1, 2
 NEXT = -1
 #: Up to this many states, the adjoint is faster if it forms the Jacobian of a step.
 _MAX_EXPLICIT = 3
+_COMPILED = ("programs", "abreast")
 
 
 class Block(NamedTuple):
@@ -135,12 +136,7 @@ class Recursion:
             for step in self.steps
         ]
 
-    def forward(self) -> Program:
-        """Solve the recursion.
-
-        Buffers: the running state, noise, blocks; then the path, the running log weight and
-        log Jacobian, and the records.
-        """
+    def _forward(self) -> Loop:
         inputs = self.inputs(Access.SHARED)
         path, weight, record = range(len(inputs), len(inputs) + 3)
         outputs = (
@@ -155,7 +151,26 @@ class Recursion:
             + assign(record, step.record)
             for step in self.steps
         )
-        return compile_loop(Loop(inputs + outputs, bodies))
+        return Loop(inputs + outputs, bodies)
+
+    def forward(self) -> Program:
+        """Solve the recursion.
+
+        Buffers: the running state, noise, blocks; then the path, the running log weight and
+        log Jacobian, and the records.
+        """
+        return compile_loop(self._forward())
+
+    @cached_property
+    def can_run_abreast(self) -> bool:
+        """False if a step calls an external function, which takes no vectors."""
+        return not externals(x for step in self.steps for x in step.values())
+
+    @cached_property
+    def abreast(self) -> Program:
+        """As `forward`, for a path in each lane. They share the constant blocks."""
+        constant = (FIRST_BLOCK + b for b, block in enumerate(self.blocks) if block.constant)
+        return compile_loop(self._forward()._replace(abreast=True, common=frozenset(constant)))
 
     @property
     def variable_blocks(self) -> list[int]:
@@ -238,7 +253,7 @@ class Recursion:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the compiled loops: an address means nothing in another process."""
-        return {key: value for key, value in vars(self).items() if key != "programs"}
+        return {key: value for key, value in vars(self).items() if key not in _COMPILED}
 
 
 def idle() -> Program:

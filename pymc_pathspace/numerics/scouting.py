@@ -33,9 +33,10 @@ _EASY = 0.3
 #: Tuned angles at which another form is tried, and a broad reference.
 _SHORT, _COLLAPSED = 0.16, 0.08
 #: Variances of the force: up to which no further fit would help, and at which kicks may not.
-_FLAT, _VERY_FLAT = 4.0, 2.0
-#: The acceptance rate at which independent proposals beat trajectories, and their most parameters.
-_OFTEN, _FEW = 0.62, 12
+_FLAT, _VERY_FLAT = 4.0, 3.0
+#: The acceptance rates at which independent proposals beat trajectories, one by one and in
+#: batches; and their most parameters.
+_OFTEN, _FEW = (0.7, 0.55), 12
 
 
 def _guided(fitter: Fitter, snapshots: list[Array], widths: Array, least: float) -> Choice | None:
@@ -162,7 +163,8 @@ def _driftless(fitter: Fitter, own: Trial, widths: Array) -> Trial | None:
 
 def _share_of_recursion(target: Target) -> float:
     """About the share of an evaluation's cost that grows with the path."""
-    return target.size / (target.size + 200)
+    size = max(target.size, sum(r.rows * r.states for r in target.recursions))
+    return size / (size + 200)
 
 
 def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
@@ -174,12 +176,13 @@ def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
     steering, frame = own.kernel.reference
     matched = Reference(steering, own.forces.matched(frame))
     choice = own.choice(kind)._replace(reference=matched, settled=True)
-    # An ODE's gradient costs little more than its solution does.
-    suits = glide and count < _FEW and target.size > target.parameters
+    # Unless they come in batches, proposals for an ODE cost nearly as much as its gradient.
+    batched = own.kernel.can_batch
+    suits = glide and count < _FEW and (batched or target.size > target.parameters)
     if suits and own.steepness() < _VERY_FLAT and (rival := own.rival(matched)):
         rates = rival.kernel.acceptances(own.rng, Move(0.0, 0.0, True, independent=1.0), 60)
         # On a short path trajectories cost little, and they do better in the parameters' tails.
-        often = _OFTEN + 0.22 * (1 - _share_of_recursion(target))
+        often = _OFTEN[batched] + 0.15 * (1 - _share_of_recursion(target))
         return choice._replace(independent=bool(rates.mean() > often))
     return choice
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_pathspace.numerics.binding import Bindable, Binding
+from pymc_pathspace.numerics.binding import Arrays, Bindable, Binding
 from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices, idle
@@ -27,6 +27,7 @@ ENERGY, LOG_DENSITY, LOG_LIKELIHOOD = range(3)
 _SCALARS = ("energy", "log density", "log likelihood")
 
 type Shape = tuple[int, ...]
+type Horizons = Sequence[int | None] | None
 
 
 class Stack(NamedTuple):
@@ -76,7 +77,8 @@ class Reference(NamedTuple):
         return self.steering.log_determinant + self.frame.log_determinant
 
 
-def _split(flat: NDArray[Any], shapes: Sequence[Shape]) -> list[Any]:
+def split(flat: NDArray[Any], shapes: Sequence[Shape]) -> list[Any]:
+    """Views of an array's leading entries, in these shapes."""
     ends = [0, *accumulate(map(math.prod, shapes))]
     return [flat[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
 
@@ -105,11 +107,9 @@ class Target:
         self.given = [np.zeros(shape) for shape in self._path_shapes]
         self.path_gradients = [np.zeros(shape) for shape in self._path_shapes]
         self.blocks = [[np.zeros(size) for size in stack.block_sizes] for stack in self.stacks]
-        self.dials = np.zeros(len(layout.dials))
         self._prior_bindings: dict[Any, Binding] = {}
-        self.prior = Steering(
-            Form.PRIOR, (None,) * len(self.stacks), np.outer([0, 1, 0], self.dials + 1)
-        )
+        at_rest = np.outer([0, 1, 0], np.ones(len(layout.dials)))
+        self.prior = Steering(Form.PRIOR, (None,) * len(self.stacks), at_rest)
 
     def theta_of(self, snapshot: NDArray[Any]) -> NDArray[Any]:
         """The parameters in a snapshot."""
@@ -118,15 +118,15 @@ class Target:
     def named(self, theta: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """The parameters by name, as views."""
         shapes = self.layout.parameters
-        return dict(zip(shapes, _split(theta, list(shapes.values())), strict=True))
+        return dict(zip(shapes, split(theta, list(shapes.values())), strict=True))
 
     def noises_of(self, snapshot: Array) -> list[Array]:
         """Each stack's xi in a snapshot, as views."""
-        return _split(snapshot[len(_SCALARS) :], self._noise_shapes)
+        return split(snapshot[len(_SCALARS) :], self._noise_shapes)
 
     def paths_of(self, snapshot: NDArray[Any]) -> list[NDArray[Any]]:
         """Each stack's states in a snapshot, as views."""
-        return _split(snapshot[len(_SCALARS) + self.size - self.parameters :], self._path_shapes)
+        return split(snapshot[len(_SCALARS) + self.size - self.parameters :], self._path_shapes)
 
     def bind(
         self,
@@ -135,45 +135,54 @@ class Target:
         gradient: bool = False,
         snapshot: bool = False,
         inputs: bool = False,
-        horizons: Sequence[int | None] | None = None,
+        horizons: Horizons = None,
     ) -> Binding:
         """An evaluation at `position`, which always writes the energy.
 
         It also writes what is asked for: the `gradient`, the rest of the `snapshot`, or the
-        recursions' `inputs` (`blocks`, `dials` and `path_gradients`). From its row in `horizons`
+        recursions' `inputs` (`blocks` and `path_gradients`). From its row in `horizons`
         on, a stack's path is not solved for but copied from `given`.
         """
         key = gradient, snapshot, inputs, horizons and tuple(horizons)
         if steering is self.prior and key in self._prior_bindings:
             return self._prior_bindings[key]
-        shapes = [stack.noise_shape for stack in self.stacks]
-        reads: dict[Any, Any] = {("value", k): x for k, x in self.named(self.theta).items()}
-        reads |= {("value", name): x for name, x in self.fixed.items()}
-        reads |= {"power": self.power} | {("dial", i): row for i, row in enumerate(steering.dials)}
         writes: dict[Any, Any] = {name: self.snapshot[i : i + 1] for i, name in enumerate(_SCALARS)}
-        writes["dials"] = self.dials
         if gradient:
             writes |= {("gradient", k): x for k, x in self.named(self.gradient).items()}
-        for i, (stack, gains) in enumerate(zip(self.stacks, steering.gains, strict=True)):
-            programs = stack.feedback.variant(steering.form).addresses()
-            programs[1] = programs[1] if gradient or inputs else idle().address
-            reads[i, "programs"] = programs
-            reads[i, "segments"] = stack.feedback.segments(horizons[i] if horizons else None)
-            reads[i, "noise"] = _split(self.position[self.parameters :], shapes)[i]
-            reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel()
-            reads[i, "given"] = self.given[i].ravel()
-            if gradient:
-                writes[i, "noise gradient"] = _split(self.gradient[self.parameters :], shapes)[i]
-            if snapshot:
-                writes[i, "noise"] = self.noises_of(self.snapshot)[i]
-                writes[i, "path"] = self.paths_of(self.snapshot)[i]
-            if inputs:
-                writes[i, "path gradient"] = self.path_gradients[i]
-                writes |= {(i, "block", b): x for b, x in enumerate(self.blocks[i])}
-        binding = self.function.bind(reads, writes)
+            writes |= {(i, "noise gradient"): x for i, x in enumerate(self._etas(self.gradient))}
+        if snapshot:
+            writes |= {(i, "noise"): x for i, x in enumerate(self.noises_of(self.snapshot))}
+            writes |= {(i, "path"): x for i, x in enumerate(self.paths_of(self.snapshot))}
+        for i, blocks in enumerate(self.blocks if inputs else ()):
+            writes[i, "path gradient"] = self.path_gradients[i]
+            writes |= {(i, "block", b): x for b, x in enumerate(blocks)}
+        binding = self.bind_to(steering, writes, horizons, adjoint=gradient or inputs)
         if steering is self.prior:
             self._prior_bindings[key] = binding
         return binding
+
+    def _etas(self, position: Array) -> list[Array]:
+        return split(position[self.parameters :], [stack.noise_shape for stack in self.stacks])
+
+    def bind_to(
+        self, steering: Steering, writes: Arrays, horizons: Horizons = None, adjoint: bool = False
+    ) -> Binding:
+        """An evaluation at `position` of just these outputs.
+
+        PyTensor may fuse one with a gradient, so the `adjoint` has to be switched off apart.
+        """
+        reads: dict[Any, Any] = {("value", k): x for k, x in self.named(self.theta).items()}
+        reads |= {("value", name): x for name, x in self.fixed.items()}
+        reads |= {"power": self.power} | {("dial", i): row for i, row in enumerate(steering.dials)}
+        stacks = zip(self.stacks, steering.gains, self._etas(self.position), strict=True)
+        for i, ((feedback, *_), gains, eta) in enumerate(stacks):
+            reads[i, "programs"] = programs = feedback.variant(steering.form).addresses()
+            programs[1] = programs[1] if adjoint else idle().address
+            reads[i, "segments"] = feedback.segments(horizons[i] if horizons else None)
+            reads[i, "noise"] = eta
+            reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel()
+            reads[i, "given"] = self.given[i].ravel()
+        return self.function.bind(reads, writes)
 
     @property
     def can_straighten(self) -> bool:

@@ -18,7 +18,7 @@ _MAX_CAUTIOUS_SIZE = 20_000
 #: About what storing a draw costs, in the units of `Target.work`.
 _OPERATIONS_OF_A_DRAW = 20_000
 #: The share of draws that may repeat the one before, if they come from independent proposals.
-_REPEATS, _MAX_PROPOSALS = 0.13, 6
+_REPEATS, _MAX_PROPOSALS = 0.06, 6
 
 
 def next_iterations(iterations: int, correlation: float, final: bool) -> int:

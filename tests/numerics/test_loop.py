@@ -11,8 +11,8 @@ from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.numerics.binding import compiled
 from pymc_pathspace.numerics.normals import Bits, fill_normal
 from pymc_pathspace.numerics.symbolic.expression import Slot, apply, read
-from pymc_pathspace.numerics.symbolic.layout import tiled
-from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, compile_loop, run
+from pymc_pathspace.numerics.symbolic.layout import LANES, tiled
+from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, compile_loop, pointers, run
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -84,3 +84,41 @@ def test_normal_draws_fill_their_array_and_no_more(count):
     rng, room = np.random.default_rng(0), np.zeros(200)
     compiled(fill_normal.py_func)(Bits.of(rng), room[:count])
     assert room[:count].all() and not room[count:].any()
+
+
+def test_runs_abreast_give_the_bits_of_single_runs():
+    state = apply("limit", read(1, 0) * read(0, 0)) + apply("sin", read(2, 0)) / read(1, 1)
+    body = (Slot(0, 0), state), (Slot(3, 0), state), (Slot(3, 1), state * state)
+    buffers = (
+        Buffer(1, Access.SHARED),
+        Buffer(2, Access.TILES),
+        *map(Buffer, (1, 2), [Access.ROW] * 2),
+    )
+    loop, rng, segments = Loop(buffers, (body,)), np.random.default_rng(0), np.array([[0, 0, 23]])
+    table, noises = tiled(rng.normal(size=(23, 2)), Access.TILES), rng.normal(size=(LANES, 23))
+    single, abreast = (
+        [[np.full(1, 0.1 * j), table, noises[j], np.zeros(46)] for j in range(LANES)]
+        for _ in range(2)
+    )
+    for arrays in single:
+        run(compile_loop(loop).address, segments, arrays)
+    program = compile_loop(loop._replace(abreast=True, common=frozenset([1])))
+    run(program.address, segments, np.array(list(map(pointers, abreast))))
+    assert len({arrays[3][-1] for arrays in single}) == LANES
+    for one, other in zip(single, abreast, strict=True):
+        np.testing.assert_array_equal(one[3], other[3])
+
+
+@pytest.mark.parametrize("width", [1, 3, 6])
+@pytest.mark.parametrize(("first", "end"), [(1, 4), (3, 9), (2, 30), (8, 24)])
+def test_a_segment_touches_only_its_own_rows(width, first, end):
+    body = tuple((Slot(1, c), 2 * read(0, c) + read(0, 0, lag=1)) for c in range(width))
+    body += ((Slot(2, 0), read(2, 0) + read(0, 0) * read(0, 0)),)
+    buffers = Buffer(width, Access.ROW), Buffer(width, Access.ROW), Buffer(1, Access.SHARED)
+    x, y, total = np.full((40, width), np.nan), np.full((40, width), 7.0), np.zeros(1)
+    x[first - 1 : end] = np.random.default_rng(0).normal(size=(end - first + 1, width))
+    expected = y.copy()
+    expected[first:end] = 2 * x[first:end] + x[first - 1 : end - 1, :1]
+    run(compile_loop(Loop(buffers, (body,))).address, np.array([[0, first, end]]), [x, y, total])
+    np.testing.assert_allclose(y, expected)
+    assert total == pytest.approx(np.sum(x[first:end, 0] ** 2))

@@ -10,7 +10,8 @@ import pymc_pathspace as ps
 from benchmarks.problems import PROBLEMS
 from pymc_pathspace.numerics import moves
 from pymc_pathspace.numerics.binding import compiled
-from pymc_pathspace.numerics.moves import DIVERGENCE, Plan, State
+from pymc_pathspace.numerics.moves import DIVERGENCE, Plan
+from pymc_pathspace.numerics.state import State
 from pymc_pathspace.numerics.target import ENERGY
 from tests.moments import run
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import Steering, Target
+from pymc_pathspace.numerics.target import Horizons, Steering, Target
 
 #: Beyond these sizes, the covariance of the parameters is diagonal and the shear is left out.
 MAX_DENSE, _MAX_SHEAR = 1500, 50_000_000
@@ -34,7 +34,7 @@ class Averaged:
         target: Target,
         steering: Steering,
         positions: list[Array],
-        horizons: Sequence[int | None] | None = None,
+        horizons: Horizons = None,
     ) -> None:
         self.target, self.positions = target, positions
         self._binding = target.bind(steering, gradient=True, horizons=horizons)

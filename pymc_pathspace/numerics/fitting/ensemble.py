@@ -16,7 +16,8 @@ import numpy as np
 from pymc_pathspace.numerics.binding import compiled, invoke, part
 from pymc_pathspace.numerics.fitting.riccati import Likelihood
 from pymc_pathspace.numerics.frame import add_multiple, copy, inner
-from pymc_pathspace.numerics.recursion import NOISE, Array, Indices, Recursion
+from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Indices, Recursion
+from pymc_pathspace.numerics.symbolic.layout import LANES
 from pymc_pathspace.numerics.symbolic.loop import pointers
 
 #: Each observation corrects the states at this many observed nodes.
@@ -33,13 +34,13 @@ class _Observations(NamedTuple):
 
 
 class _Runner(NamedTuple):
-    """The forward loop, on the stretches between observed nodes."""
+    """The forward loop, on the stretches between observed nodes, for some members at once."""
 
     address: int
     table: Indices
     segments: Indices
     bounds: Indices
-    state: Array
+    states: Array
 
 
 class _Members(NamedTuple):
@@ -51,11 +52,27 @@ class _Members(NamedTuple):
 
 
 @part
-def _run(runner: _Runner, stretch: int, noise_address: int) -> None:
+def _run(runner: _Runner, stretch: int) -> None:
     first, end = runner.bounds[stretch], runner.bounds[stretch + 1]
-    runner.table[NOISE] = noise_address
     segments = np.int64(runner.segments.ctypes.data) + first * runner.segments.strides[0]
     invoke(runner.address, (np.int64(runner.table.ctypes.data), segments, end - first))
+
+
+@part
+def _forecast(runner: _Runner, stretch: int, normals: Array, before: Array, now: Array) -> None:
+    """Take each member through a stretch. One that overflows is replaced by its neighbour."""
+    (d, members), states = now.shape, runner.states
+    spacing = len(normals) // (2 * members)
+    for first in range(0, members, len(states)):
+        for j in range(len(states)):
+            runner.table[j, NOISE] = np.int64(normals.ctypes.data) + 8 * (first + j) * spacing
+            for a in range(d):
+                states[j, a] = before[a, first + j]
+        _run(runner, stretch)
+        for j in range(len(states)):
+            e, alive = first + j, inner(states[j], states[j]) < 1e100
+            for a in range(d):
+                now[a, e] = states[j, a] if alive else before[a, (e + 1) % members]
 
 
 @part
@@ -147,16 +164,9 @@ def _smooth(
     """
     (nodes, d), window = means.shape, ensemble.window
     lag, members = len(window) // d, window.shape[1]
-    spacing = len(normals) // (2 * members)
     for k in range(nodes):
         now, before = window[k % lag * d :][:d], window[(k - 1) % lag * d :][:d]
-        for e in range(members):
-            for a in range(d):
-                runner.state[a] = before[a, e]
-            _run(runner, k, np.int64(normals.ctypes.data) + 8 * e * spacing)
-            alive = inner(runner.state, runner.state) < 1e100
-            for a in range(d):
-                now[a, e] = runner.state[a] if alive else before[a, (e + 1) % members]
+        _forecast(runner, k, normals, before, now)
         if weights is not None:
             _resample(ensemble, now, data, k)
         for j in range(d if weights is None else 0):
@@ -174,12 +184,12 @@ def _smooth(
 
 
 @compiled
-def _join(runner: _Runner, means: Array, zero_noise: Array) -> None:
-    """Solve without noise from each smoothed state to the next observed node."""
+def _join(runner: _Runner, means: Array) -> None:
+    """Solve from each smoothed state to the next observed node."""
     for k in range(len(means) + 1):
-        _run(runner, k, np.int64(zero_noise.ctypes.data))
+        _run(runner, k)
         if k < len(means):
-            copy(runner.state, means[k])
+            copy(runner.states[0], means[k])
 
 
 def newton_targets(path: Array, data: Likelihood) -> tuple[Array, Array, Array]:
@@ -206,13 +216,21 @@ def smoothed_path(
     With particles, it may keep as far from an `avoided` path as the data allow.
     """
     d = recursion.states
-    members, lag = (_PARTICLES, _PARTICLE_LAG) if particles else (48 + 4 * d, _LAG)
+    members, lag = (_PARTICLES, _PARTICLE_LAG) if particles else (LANES * (6 + (d + 1) // 2), _LAG)
     segments = recursion.split(data.rows + 1)
     bounds = np.searchsorted(segments[:, 1], np.concatenate([[0], data.rows + 1, [recursion.rows]]))
-    state, path, weight = np.zeros(d), np.zeros_like(around), np.zeros(2)
+    abreast = recursion.can_run_abreast
+    states, path, weight = (
+        np.zeros((LANES if abreast else 1, d)),
+        np.zeros_like(around),
+        np.zeros(2),
+    )
     zero_noise = np.zeros(recursion.rows * recursion.noises)
-    table = pointers([state, zero_noise, *blocks, path, weight, weight])
-    runner = _Runner(recursion.forward().address, table, segments, bounds, state)
+    quiet = pointers([states, zero_noise, *blocks, path, weight, weight])
+    table = np.tile(quiet, (len(states), 1))
+    table[:, STATE] = pointers(list(states))
+    program = recursion.abreast if abreast else recursion.forward()
+    runner = _Runner(program.address, table, segments, bounds, states)
     # Members read one pool of normals at different offsets, which is independent enough.
     normals = rng.standard_normal(2 * len(zero_noise) + 200 * members)
     means = (around if avoided is None else avoided)[data.rows]
@@ -220,6 +238,7 @@ def smoothed_path(
     observations = _Observations(*newton_targets(around, data))
     ensemble = _Members(np.zeros((lag * d, members)), *np.zeros((2, members)))
     _smooth(runner, observations, normals, means, ensemble, weights if particles else None)
-    _join(runner, means, zero_noise)
+    table[:] = quiet
+    _join(runner, means)
     path[data.rows] = means
     return path

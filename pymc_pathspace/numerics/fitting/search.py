@@ -19,14 +19,12 @@ from pymc_pathspace.numerics.fitting.rivals import BARRIER, dip, mirrored, ridge
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, steer
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY
+from pymc_pathspace.numerics.target import ENERGY, Horizons
 
 #: With more states, a particle smoother loses the path.
 FEW_STATES = 8
 #: Modes with less than this share of the largest one's mass are not reported.
 NEGLIGIBLE = 0.01
-
-type Horizons = Sequence[int | None] | None
 
 
 class Estimate(NamedTuple):

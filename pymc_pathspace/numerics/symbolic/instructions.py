@@ -115,7 +115,7 @@ class Builder(ir.IRBuilder):
             case "select":
                 return self.select(self.fcmp_unordered("!=", args[0], operand(0.0)), *args[1:])
             case "limit":
-                return self._limit(*args, operand(1.0))
+                return self._limit(args[0], operand(1.0))
             case "call":
                 return self._external(x, args)
             case "result":

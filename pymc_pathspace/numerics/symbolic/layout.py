@@ -62,3 +62,7 @@ class Loop(NamedTuple):
     buffers: tuple[Buffer, ...]
     bodies: tuple[Body, ...]
     reverse: bool = False
+    #: Whether each lane does a run of its own. The table of pointers then has a row for each.
+    abreast: bool = False
+    #: The buffers that such runs only read, and have in common.
+    common: frozenset[int] = frozenset()

@@ -134,7 +134,7 @@ class Pipeline:
 
     def _row(self, block: _Block, lane: ir.Value) -> None:
         scalar = self.segment.step(
-            self.plan.serial, self.plan.carried, lambda x: block.find(x, lane)
+            self.plan.serial, self.plan.carried, lambda x: self.b.load(block.find(x, lane))
         )
         for x in self.plan.carried + self.plan.serial:
             if x in self._rings:
@@ -156,7 +156,9 @@ class Pipeline:
         for x in plan.late:
             block.vectors[x] = b.operation(x, block.vector)
         for x, register in self._sums.items():
-            b.store(b.select(block.mask(), block.vector(plan.updates[x]), block.vector(x)), register)
+            b.store(
+                b.select(block.mask(), block.vector(plan.updates[x]), block.vector(x)), register
+            )
         buffers = defaultdict[int, dict[int, ir.Value]](dict)
         for slot, value in plan.stores:
             buffers[slot.buffer][slot.column] = block.vector(value)

@@ -37,6 +37,7 @@ class Schedule:
         self.late = [x for x in computed if x in last]
         self.vectorised = (
             bool(self.early or self.late)
+            and not loop.abreast
             and len(self.moving) <= _MAX_VECTORISED
             and not any(slot.lag for slot, _ in self.stores)
             and all(x.op != "call" for x in order)
