@@ -100,6 +100,9 @@ class Chain:
         tuner, length = AngleTuner(self.method.acceptance), SHORTEST * self.method.trajectories
         if not self.method.trajectories:  # Even the shortest jittered step may be a quarter turn.
             tuner.largest = 8.0
+        if self.target.parameters and method.fitted and not method.kicks:
+            # Some steps must stay short, to get into the places that the reference underrates.
+            tuner.largest = _LOCAL
         self.progress = Progress(
             method, kernel.reference, kernel.state, kernel.queue, tuner, length
         )
@@ -145,9 +148,6 @@ class Chain:
         self.progress.kind, self.progress.settled = choice.kind, choice.settled
         self.progress.mode = mode if choice.kind == "fitted" else None
         self.progress.tuner.angle = choice.angle
-        if choice.close and self.target.parameters:
-            # Some steps must stay short, to leave the places that the guide underrates.
-            self.progress.tuner.largest = _LOCAL
         if choice.independent:
             self.progress.rates, self.progress.iterations = [], method.iterations or 2
         elif choice.close and not self.target.parameters:
@@ -197,7 +197,9 @@ class Chain:
         chosen, progress = self.method.angle, self.progress
         length = progress.length * progress.reach.angle
         share = 0.0 if progress.rates is None else 1 - _TRAJECTORIES / progress.iterations
-        return Move(chosen or progress.tuner.angle, length, self.method.kicks, not chosen, share)
+        kicks, is_tuned = self.method.kicks, self.method.fitted and not chosen
+        replaces = not kicks and (is_tuned or not self.target.parameters)
+        return Move(chosen or progress.tuner.angle, length, kicks, not chosen, share, replaces)
 
     def draw(self) -> Outcome:
         """Make the transitions for one stored draw."""

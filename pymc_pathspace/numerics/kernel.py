@@ -84,9 +84,8 @@ class Kernel:
         A row gets the fields of an `Outcome`, the log density and the log likelihood. With no
         iterations it keeps the first, and the present state is the draw.
         """
-        target = self.target
-        if self.can_batch and not self._batcher and move.is_often_independent(target.parameters):
-            self._batcher = Batcher(target, self.reference.steering, self._batch)
+        if self.can_batch and move.is_often_independent and not self._batcher:
+            self._batcher = Batcher(self.target, self.reference.steering, self._batch)
             self._batch = self._batcher.batch
         if rng is not self._rng:
             self._rng, self._bits = rng, Bits.of(rng)

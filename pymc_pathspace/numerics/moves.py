@@ -51,11 +51,13 @@ class Move(NamedTuple):
     jittered: bool = True
     #: The share of transitions that propose an independent draw.
     independent: float = 0.0
+    #: Whether they also take the place of quarter turns, whose Gaussian tails may be too light.
+    replaces_turns: bool = False
 
-    def is_often_independent(self, parameters: int) -> bool:
-        """Whether some transitions propose an independent draw, if only by a quarter turn."""
-        turns = not (self.kicks or parameters) and 2 * self.angle > math.pi / 2
-        return turns or self.independent > 0
+    @property
+    def is_often_independent(self) -> bool:
+        """Whether some transitions propose an independent draw."""
+        return self.independent > 0 or (self.replaces_turns and 2 * self.angle > math.pi / 2)
 
 
 class Plan(NamedTuple):
@@ -256,9 +258,8 @@ def _draws(
                 row[i] = 0.0
             for _ in range(iterations):
                 plan = _plan(move, bits)
-                # Without kicks or parameters, a quarter turn is an independent proposal too.
-                is_fresh = plan.angle == math.pi / 2 and not (move.kicks or len(frame.scale))
-                if is_fresh or uniform(bits) < move.independent:
+                is_turn = move.replaces_turns and plan.angle == math.pi / 2
+                if is_turn or uniform(bits) < move.independent:
                     propose(frame, model, batch, state, bits, row)
                 elif _transition(arrays, plan, bits, row):
                     _accept(state, trial, model.snapshot, move.kicks)

@@ -61,3 +61,18 @@ def test_no_chain_starts_in_the_neck_of_the_funnel():
     for seed in range(4):
         first = run(model, step, draws=1, tune=0, random_seed=seed).posterior["spread"]
         assert first.min() > 0.002
+
+
+def test_pcn_reaches_the_tail_of_a_small_hierarchy():
+    # Three levels say little of their spread, and where that is large their centre is loose.
+    y, noise = np.array([0.1, 0.15, -0.2]), 0.2
+    with pm.Model() as model:
+        centre, spread = pm.Normal("centre"), pm.HalfNormal("spread", 0.5)
+        pm.Normal("y", centre + spread * pm.Normal("offsets", shape=3), noise, observed=y)
+        step = ps.PCN()
+    centres, spreads = np.meshgrid(np.linspace(-4, 4, 801), np.arange(0.0025, 3, 0.005))
+    fit = stats.norm.logpdf(y[:, None, None], centres, np.hypot(spreads, noise)).sum(axis=0)
+    weights = special.softmax(fit - centres**2 / 2 - 2 * spreads**2)
+    posterior = run(model, step, draws=5000, chains=4).posterior
+    assert_moments(posterior["centre"], *weighted_moments(centres, weights))
+    assert_moments(posterior["spread"], *weighted_moments(spreads, weights))
