@@ -113,7 +113,7 @@ def _curved(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial | No
     """In place of a straight form that does poorly or has little to do, one that is flatter."""
     if own.tuner.angle < 0.5 or -own.kernel.reference.steering.log_determinant < 2:
         rival = own.rival(fitter.fitted(mode, widths, straight=False))
-        if rival and is_flatter(rival, own):
+        if rival and is_flatter(rival, own, 5):
             rival.run()
             return rival
     return None
@@ -200,8 +200,10 @@ def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choi
         return None
     snapshots = [own.after(2), own.after(2), mode.snapshot]
     rival = own.rival(fitter.lightly_guided(snapshots, widths))
-    if rival is None or not rival.reaches(0.5 * own.tuner.angle):
+    if rival is None:
         return None
+    if not rival.reaches(0.5 * own.tuner.angle):  # One steep place may be all that went wrong.
+        return rival.choice("guided")._replace(angle=_SHORT) if is_flatter(rival, own, 2.5) else None
     # Where both are steep, the slowest parameter gains more than the force shows.
     if (price if own.steepness() < 10 * _FLAT else 1.3) * rival.steepness() > own.steepness():
         return None

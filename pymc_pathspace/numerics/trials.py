@@ -107,14 +107,14 @@ def move_to_a_draw(kernel: Kernel, rng: np.random.Generator) -> bool:
     return False
 
 
-def is_flatter(rival: Trial, own: Trial) -> bool:
-    """Whether the rival's potential is clearly flatter at our draws."""
+def is_flatter(rival: Trial, own: Trial, factor: float) -> bool:
+    """Whether the rival's squared force at our draws is smaller by a factor."""
     steepness = np.zeros(2)
     for _ in range(10):
         if not rival.kernel.resume(own.after(1)):
             return False
         steepness += [trial.kernel.steepness for trial in (rival, own)]
-    return 5 * steepness[0] < steepness[1]
+    return factor * steepness[0] < steepness[1]
 
 
 def moves_further(rival: Trial, own: Trial, handicap: float) -> bool:
