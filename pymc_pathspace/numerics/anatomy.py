@@ -51,13 +51,16 @@ class Drift(NamedTuple):
     components: list[int]
     change: Values
     root: Values
+    #: Whether they are exactly their mean plus the root times the noise.
+    additive: bool
 
     @classmethod
     def of(cls, step: Step, noises: int) -> "Drift | None":
         """Those of a step, if their drift is not linear and the noise can undo it."""
         z, xi, zero = reads(STATE, len(step.state)), list(reads(NOISE, noises)), np.zeros(noises)
         root = jacobian(step.state, xi)
-        if step.log_weight != 0 or (len(z) == 1 and depends_on(NOISE, *root.ravel())):
+        curved = np.array([depends_on(NOISE, *row) for row in root])
+        if step.log_weight != 0 or (len(z) == 1 and curved.any()):
             return None
         mean = with_buffer(step.state, NOISE, zero)
         root = with_buffer(root.ravel(), NOISE, zero).reshape(root.shape)
@@ -67,7 +70,7 @@ class Drift(NamedTuple):
         own = sorted(Transition(mean, root, tuple(direct)).independent())
         if len(own) < noises or not depends_on(STATE, *jacobian(list(mean[own]), list(z)).ravel()):
             return None
-        return cls(own, (mean - z)[own], root[own])
+        return cls(own, (mean - z)[own], root[own], not curved[own].any())
 
     def noise_for(self, change: Values) -> Values:
         """The noise that adds this to the components."""

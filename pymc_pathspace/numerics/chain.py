@@ -46,6 +46,8 @@ _TRAJECTORIES = 0.1
 _THOROUGH, _SETTLED_ANGLE = 300, 0.6
 #: A new reference with so many times the squared force has failed, as at a draw far in a tail.
 _MUCH_STEEPER = 30
+#: Near a guide's barriers some trajectories fail at any angle, so tuning asks for less.
+_GUIDED_ACCEPTANCE = 0.85
 
 
 class NoStartError(ValueError):
@@ -144,6 +146,8 @@ class Chain:
         method = self.method
         if choice.close and method.kicks:
             method = method._replace(kicks=False, trajectories=False, acceptance=0.5)
+        elif choice.kind == "guided" and method.trajectories and not choice.settled:
+            method = method._replace(acceptance=_GUIDED_ACCEPTANCE)
         self._begin(self._kernel(choice.reference, choice.snapshot, method), method)
         self.progress.kind, self.progress.settled = choice.kind, choice.settled
         self.progress.mode = mode if choice.kind == "fitted" else None

@@ -44,6 +44,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     reads,
     select,
     substitute,
+    total,
     values,
     with_buffer,
 )
@@ -64,7 +65,7 @@ class Form(Enum):
     STATE = """The pull is divided by the noise level, so that it still lands on precise data
         when that level changes."""
     STRAIGHT = """The pull replaces the drift of the components that have noise, which then enters
-        only the weight. A scalar path is linear in eta, and no step waits for the drift. Its xi
+        only the weight. They are linear in eta, and no step waits for their drift. Its xi
         gives the path back only to round-off."""
     STRAIGHT_EXACT = "The same map through the true step, for dynamics that magnify round-off."
     GUIDED = "For a scalar path: as STATE, with terms that are not linear in it; see `guide`."
@@ -109,10 +110,10 @@ class Feedback:
         """Leave out the compiled loops: an address means nothing in another process."""
         return vars(self) | {"_built": {}}
 
-    def _once[T](self, make: Callable[[Form], T], form: Form) -> T:
-        if (make.__name__, form) not in self._built:
-            self._built[make.__name__, form] = make(form)
-        return self._built[make.__name__, form]
+    def _once[K, T](self, make: Callable[[K], T], key: K) -> T:
+        if (make.__name__, key) not in self._built:
+            self._built[make.__name__, key] = make(key)
+        return self._built[make.__name__, key]
 
     def dialled_columns(self, form: Form) -> int:
         """The number of leading gains on which a dial acts."""
@@ -210,10 +211,12 @@ class Feedback:
         noise, _, log_jacobian = self._noise(step, form)
         xi = values([apply("keep", x) for x in noise])
         *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
-        if form is Form.STRAIGHT and self.prefers_straight and step in self._drifts:
-            centre, gain, scale = self._dialled(form)[0]
-            rest = centre + self._drifts[step].root.item() * (scale * read(NOISE, 0))
-            state = [rest + (1 + gain) * read(STATE, 0)]
+        if form is Form.STRAIGHT and (drift := self._drifts.get(step)) and drift.additive:
+            centre, gain, scale = self._unpack(self._dialled(form)[0][: self.width], step)
+            rest = centre + times(drift.root, times(scale, reads(NOISE, len(xi))))
+            z, slopes = reads(STATE, len(state)), np.eye(len(state))[drift.components] + gain
+            for i, first, row in zip(drift.components, rest, slopes, strict=True):
+                state[i] = dot([first, *row], [1.0, *z])
         if form.degree and step.log_weight != 0:
             state = with_noise_last(step, xi) or state
         weight = weight - 0.5 * dot(xi, xi) + log_jacobian
@@ -228,8 +231,14 @@ class Feedback:
         steps = (*(self._steered(step, form) for step in recursion.steps), given)
         return replace(recursion, steps=steps, blocks=(*recursion.blocks, *blocks))
 
-    def variant(self, form: Form) -> Recursion:
-        """The recursion that takes eta and gains of this form."""
+    def _sparse(self, key: tuple[Form, frozenset[int]]) -> Recursion:
+        full, zeros = self.variant(key[0]), {Slot(self._gains, column): 0.0 for column in key[1]}
+        return replace(full, steps=tuple(step.substitute(zeros.get) for step in full.steps))
+
+    def variant(self, form: Form, zeros: frozenset[int] = frozenset()) -> Recursion:
+        """The recursion that takes eta and gains of this form, and skips their columns of zeros."""
+        if zeros:
+            return self._once(self._sparse, (form, zeros))
         return self._once(self._variant, form if self.width else Form.PRIOR)
 
     def segments(self, horizon: int | None = None) -> Indices:
@@ -291,11 +300,14 @@ class Feedback:
         return self._once(self._inverse, form)
 
     def _growth(self, _: Form) -> Program:
-        steps = self.recursion.steps
-        return self.on_path([jacobian(step.state, [read(STATE, 0)])[0] for step in steps])
+        z = list(reads(STATE, self.recursion.states))
+        slopes = (jacobian(step.state, z) for step in self.recursion.steps)
+        return self.on_path(
+            [values([total(apply("fabs", x) for x in row) for row in own]) for own in slopes]
+        )
 
     def growth(self) -> Program:
-        """The factor by which each step of a scalar path multiplies an error in the one before."""
+        """For each component, the most by which a step multiplies errors in the state before."""
         return self._once(self._growth, Form.PRIOR)
 
     def _local_dials(self, _: Form) -> Program:

@@ -7,7 +7,7 @@ function serves every purpose; which loops and gains it is bound to decides what
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -63,6 +63,8 @@ class Steering(NamedTuple):
     dials: Array
     #: The log Jacobian from eta to xi with the dials at zero.
     log_determinant: float = 0.0
+    #: For some stacks, columns of the gains that are known to hold zeros.
+    zeros: Mapping[int, frozenset[int]] = {}
 
 
 class Reference(NamedTuple):
@@ -176,7 +178,8 @@ class Target:
         reads |= {"power": self.power} | {("dial", i): row for i, row in enumerate(steering.dials)}
         stacks = zip(self.stacks, steering.gains, self._etas(self.position), strict=True)
         for i, ((feedback, *_), gains, eta) in enumerate(stacks):
-            reads[i, "programs"] = programs = feedback.variant(steering.form).addresses()
+            variant = feedback.variant(steering.form, steering.zeros.get(i, frozenset()))
+            reads[i, "programs"] = programs = variant.addresses()
             programs[1] = programs[1] if adjoint else idle().address
             reads[i, "segments"] = feedback.segments(horizons[i] if horizons else None)
             reads[i, "noise"] = eta

@@ -18,7 +18,7 @@ from pymc_pathspace.numerics.fitting.curvature import (
 )
 from pymc_pathspace.numerics.fitting.low_rank import Correction, correction
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
-from pymc_pathspace.numerics.fitting.steering import curved_form, steer, straight_form
+from pymc_pathspace.numerics.fitting.steering import curved_form, sparse, steer, straight_form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.skew import fit_skews
@@ -182,6 +182,9 @@ class Fitter:
             if quadratic is not None:
                 root = quadratic.root()
                 root = root if draws is None else _rescaled(root, draws, power=0.9, least=0.5)
+                if steering.form.degree and quadratic.shear is not None:
+                    # A hierarchy's spread scales the effect of these, which a shear cannot follow.
+                    quadratic.shear[target.layout.local_moves.any(axis=0)] = 0.0
                 frame = Frame.of(_centre(target, theta) + shift, root, quadratic.shear)
                 directions = np.pad(low_rank.directions, [(0, 0), (len(theta), 0)])
                 frame = frame._replace(directions=directions, stretches=low_rank.stretches)
@@ -206,7 +209,7 @@ class Fitter:
         if not (mode and form):
             return None
         steering = steer(target, mode, form, fit, np.minimum(0.2, 0.5 * self.scale))
-        return self._around_draws(steering, snapshots, widths, draws)
+        return self._around_draws(sparse(steering), snapshots, widths, draws)
 
     def guided(
         self, snapshots: list[Array], widths: Array, form: Form = Form.GUIDED

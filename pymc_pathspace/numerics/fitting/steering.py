@@ -38,14 +38,25 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
     """The straight form that suits a mode, if there is a drift to replace."""
     form = None
     for i, (feedback, *_) in enumerate(target.stacks):
-        if feedback.prefers_straight:
-            factors = target.along(mode.snapshot, i, feedback.growth(), 1)
-            growth = np.cumsum(np.log(np.abs(factors) + 1e-30))
+        if feedback.can_straighten:
+            factors = target.along(mode.snapshot, i, feedback.growth(), feedback.recursion.states)
+            growth = np.cumsum(np.log(factors.max(axis=1) + 1e-30))
             if not np.max(growth - np.minimum.accumulate(growth)) < np.log(_MAX_GROWTH):
                 return Form.STRAIGHT_EXACT
-        if feedback.can_straighten:
             form = Form.STRAIGHT
     return form
+
+
+def sparse(steering: Steering) -> Steering:
+    """The same gains, with a note of their columns of zeros if those are most of them.
+
+    Paths that only their drifts couple have many, once the drifts are left out.
+    """
+    zeros = {}
+    for i, tiles in enumerate(steering.gains):
+        if tiles is not None and (unused := ~tiles.any(axis=(0, 2))).mean() > 0.5:
+            zeros[i] = frozenset(np.flatnonzero(unused).tolist())
+    return steering._replace(zeros=zeros)
 
 
 def _converted(target: Target, mode: Mode, form: Form) -> dict[int, Array]:
