@@ -15,7 +15,7 @@ from pymc_pathspace.numerics.binding import invoke, part
 from pymc_pathspace.numerics.frame import Frame, copy, inner, place
 from pymc_pathspace.numerics.normals import Bits, uniform, word, write_normal
 from pymc_pathspace.numerics.recursion import Array, Indices
-from pymc_pathspace.numerics.state import UNKNOWN, Model, State, is_finite
+from pymc_pathspace.numerics.state import Model, State, is_finite
 from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, LOG_LIKELIHOOD
 
 #: The entries of a batch's queue: the seed of its draws, and how many are left to offer.
@@ -111,8 +111,8 @@ def _log_weight(w: Array, energy: float, parameters: int) -> float:
 @part
 def propose(
     frame: Frame, model: Model, batch: Batch, state: State, bits: Bits, outcome: Array
-) -> None:
-    """Offer the next proposal. Adds to the fields of an `Outcome`."""
+) -> bool:
+    """Offer the next proposal, and return whether it was taken. Adds to an `Outcome`'s fields."""
     queue, count = batch.queue, len(frame.scale)
     if not queue[_LEFT]:
         queue[_SEED], queue[_LEFT], batch.notes[0, 0] = word(bits), len(batch.draws), 0.0
@@ -126,7 +126,8 @@ def propose(
     outcome[1] += 1
     # Far in Student's tails, a model may fail where no trajectory would go.
     outcome[3] += (batch.notes[j, 0] < 1.2 or not count) and not is_finite(gain)
-    if uniform(bits) < probability:
+    accepted = uniform(bits) < probability
+    if accepted:
         copy(state.w, w)
         copy(state.snapshot, batch.snapshots[j])
-        state.force[0] = UNKNOWN
+    return accepted

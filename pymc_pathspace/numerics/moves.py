@@ -27,7 +27,7 @@ from pymc_pathspace.numerics.frame import Frame, copy, inner
 from pymc_pathspace.numerics.independent import Batch, propose
 from pymc_pathspace.numerics.normals import Bits, fill_normal, uniform
 from pymc_pathspace.numerics.recursion import Array, Indices
-from pymc_pathspace.numerics.state import UNKNOWN, Model, State, evaluate, is_finite
+from pymc_pathspace.numerics.state import Model, State, evaluate, is_finite
 from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, LOG_LIKELIHOOD
 
 #: A share of the single steps are shorter, which get into stiff tails and out again.
@@ -39,6 +39,8 @@ _UNSTABLE, _PARTS, _RETRIES = 3.0, 3, 2
 DIVERGENCE = 1000.0
 MAX_STEPS = 256
 LOG_WIDTH = 8
+#: Marks a force that is out of date.
+_UNKNOWN = math.inf
 
 
 class Move(NamedTuple):
@@ -205,7 +207,7 @@ def _transition(arrays: Arrays, plan: Plan, bits: Bits, outcome: Array) -> bool:
     Adds to the fields of an `Outcome`.
     """
     model, trial, end, retries = arrays.model, arrays.trial, arrays.end, plan.span < DIVERGENCE
-    if plan.kicks and arrays.state.force[0] == UNKNOWN:
+    if plan.kicks and arrays.state.force[0] == _UNKNOWN:
         evaluate(arrays.frame, model, arrays.state, model.brief_table, plan.kicks)
         outcome[1] += 1
     fill_normal(bits, arrays.impulse)
@@ -260,7 +262,8 @@ def _draws(
                 plan = _plan(move, bits)
                 is_turn = move.replaces_turns and plan.angle == math.pi / 2
                 if is_turn or uniform(bits) < move.independent:
-                    propose(frame, model, batch, state, bits, row)
+                    if propose(frame, model, batch, state, bits, row) and move.kicks:
+                        state.force[0] = _UNKNOWN
                 elif _transition(arrays, plan, bits, row):
                     _accept(state, trial, model.snapshot, move.kicks)
             for i in (0, 4, 5):

@@ -10,9 +10,6 @@ from pymc_pathspace.numerics.frame import Frame, place, pull_back
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY
 
-#: Marks a force that is out of date.
-UNKNOWN = math.inf
-
 
 class Model(NamedTuple):
     """A compiled model: its address, and tables for what an evaluation is to write."""

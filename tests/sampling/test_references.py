@@ -10,6 +10,8 @@ from benchmarks.problems import PROBLEMS
 from benchmarks.untuned import coupled
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.search import Search
+from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.fitting.steering import straight_form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.moves import Move
@@ -99,6 +101,29 @@ def test_coupled_wells_lose_their_drift_but_a_chaotic_path_keeps_it():
     wells = coupled(np.random.default_rng(12), n=500).model()
     assert started(wells)[1].progress.kind == "brownian"
     assert started(PROBLEMS["lorenz_white"].build())[1].progress.kind == "fitted"
+
+
+def test_a_loop_that_skips_zero_gains_gives_the_same_states_and_forces():
+    chain = started(coupled(np.random.default_rng(12), n=500).model())[1]
+    steering, frame = chain.kernel.reference
+    full = Kernel(chain.target, Reference(steering._replace(zeros={}), frame), gradient=True)
+    assert len(steering.zeros[0]) > 20 and steering.form is Form.STRAIGHT
+    assert full.move_to(chain.kernel.state.w)
+    for own, other in zip(chain.kernel.state, full.state, strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-8)
+
+
+def test_a_straight_vector_path_is_the_one_that_its_noise_gives():
+    chain = started(coupled(np.random.default_rng(12), n=500).model())[1]
+    target, snapshot = chain.target, chain.snapshot.copy()
+    target.position[:] = target.position_of(snapshot, target.prior)
+    target.at_prior()
+    np.testing.assert_allclose(
+        target.paths_of(target.snapshot), target.paths_of(snapshot), atol=1e-9
+    )
+    lorenz = started(PROBLEMS["lorenz_white"].build())[1]
+    mode = Mode(lorenz.snapshot.copy(), lorenz.target.prior)
+    assert straight_form(lorenz.target, mode) is Form.STRAIGHT_EXACT
 
 
 def test_a_refit_that_is_far_steeper_is_not_adopted():

@@ -140,15 +140,21 @@ class Pipeline:
             if x in self._rings:
                 self.b.store(scalar(x), block.room(x, lane))
 
+    def _rows(self, block: _Block) -> None:
+        with self.memory.count(block.low, block.high) as lane:
+            self._row(block, lane)
+
     def _serial(self, block: _Block) -> None:
-        b, unrolled = self.b, len(self.plan.serial) <= _MAX_UNROLLED
-        is_whole = b.icmp_signed("==", b.sub(block.high, block.low), INTEGER(LANES))
-        with b.if_else(is_whole if unrolled else is_whole.type(0), likely=True) as (whole, part):
+        if len(self.plan.serial) > _MAX_UNROLLED:
+            self._rows(block)
+            return
+        is_whole = self.b.icmp_signed("==", self.b.sub(block.high, block.low), INTEGER(LANES))
+        with self.b.if_else(is_whole, likely=True) as (whole, part):
             with whole:
-                for i in range(LANES * unrolled)[:: -1 if self.memory.loop.reverse else 1]:
+                for i in range(LANES)[:: -1 if self.memory.loop.reverse else 1]:
                     self._row(block, INTEGER(i))
-            with part, self.memory.count(block.low, block.high) as lane:
-                self._row(block, lane)
+            with part:
+                self._rows(block)
 
     def _late(self, block: _Block) -> None:
         b, plan = self.b, self.plan
