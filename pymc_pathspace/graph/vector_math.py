@@ -1,18 +1,20 @@
-"""A rewrite that lets a likelihood's exponentials and logarithms run on vectors."""
+"""Rewrites that let a likelihood's exponentials, logarithms and sums run on vectors."""
 
 import math
 from hashlib import sha256
 from typing import Any
 
+import numpy as np
 import pytensor.scalar as scalar
 from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 from pytensor.compile.mode import Mode, get_mode
-from pytensor.graph import Apply, node_rewriter
+from pytensor.graph import Apply, Constant, node_rewriter
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.subtensor import AdvancedIncSubtensor
 
 from pymc_pathspace.numerics.symbolic import elementary
 
@@ -72,6 +74,21 @@ def _inline(graph: Any, node: Apply) -> Any:
     return [Elemwise(_Inline(function))(*node.inputs)] if large else None
 
 
+@node_rewriter([AdvancedIncSubtensor])
+def _sum_runs(graph: Any, node: Apply) -> Any:
+    """Adding runs of equal length to successive entries, as even integrals do, is a plain sum."""
+    op, (target, terms, index, *_) = node.op, node.inputs
+    adds = op.idx_list == (0,) and not (op.set_instead_of_inc or op.ignore_duplicates)
+    if not (adds and isinstance(index, Constant) and target.type.ndim == 1):
+        return None
+    (count,), size = target.type.shape, index.data.size
+    if not count or size < 2 * count or terms.type.shape != (size,) or terms.dtype != target.dtype:
+        return None
+    even = np.array_equal(index.data, np.repeat(np.arange(count), size // count))
+    return [target + terms.reshape((count, size // count)).sum(axis=1)] if even else None
+
+
 def vector_mode() -> Mode:
-    """PyTensor's mode for numba, with this rewrite."""
-    return get_mode("NUMBA").register((in2out(_inline, name="vector_math"), _POSITION))
+    """PyTensor's mode for numba, with these rewrites."""
+    rewrites = in2out(_inline, _sum_runs, name="vector_math")
+    return get_mode("NUMBA").register((rewrites, _POSITION))

@@ -55,9 +55,6 @@ def sum_between(cells: TensorVariable, first: Indices, last: Indices) -> TensorV
         # so much that adding each one up would take quadratic time.
         running = pt.concatenate([pt.zeros((1, *rest)), pt.cumsum(cells, axis=0)])
         return running[last] - running[first]
-    if np.array_equal(first.ravel()[1:], last.ravel()[:-1]) and np.unique(counts).size == 1:
-        run = cells[int(first.min()) : int(last.max())]
-        return run.reshape((*first.shape, int(counts[0]), *rest)).sum(axis=first.ndim)
     interval = np.repeat(np.arange(counts.size), counts)
     cell = np.arange(interval.size) + (last.ravel() - np.cumsum(counts))[interval]
     sums = pt.zeros((counts.size, *rest))[interval].inc(cells[cell])

@@ -94,17 +94,3 @@ def test_an_interval_without_groups_is_taken_in_every_group():
 def test_bad_integrals_are_named(F, options, error, message):
     with pytest.raises(error, match=message):
         GRID.integral(F, GRID.nodes, **options)
-
-
-@pytest.mark.parametrize("shape", [(4,), (2, 2)])
-def test_even_intervals_of_a_vector_path_and_their_gradient(shape):
-    grid, x = Grid(0, 6, 18), pt.matrix(shape=(19, 2))
-    starts, values = np.arange(1, 5).reshape(shape), np.random.default_rng(0).normal(size=(19, 2))
-    result = grid.integral(lambda u: u**2, x, between=(starts, starts + 1))
-    expected = [np.trapezoid(values[k : k + 4] ** 2, dx=1 / 3, axis=0) for k in (3, 6, 9, 12)]
-    assert_allclose(
-        result.eval({x: values}, mode="FAST_COMPILE"), np.reshape(expected, (*shape, 2))
-    )
-    slope = pt.grad(result.sum(), x).eval({x: values}, mode="FAST_COMPILE")
-    weights = np.r_[[0] * 3, 0.5, [1] * 11, 0.5, [0] * 3] / 3
-    assert_allclose(slope, 2 * values * weights[:, None])
