@@ -40,8 +40,6 @@ from pymc_pathspace.numerics.tuning import (
 _WINDOWS = (0.2, 0.45, 0.75)
 _WINDOWS_WITHOUT_GRADIENT = (0.03, 0.06, 0.1, 0.15, 0.22, 0.32, 0.5, 0.8)
 _PILOT, _LOCAL = 24, 1.3
-#: Among independent proposals, the trajectories for each draw. They explore the tails.
-_TRAJECTORIES = 0.1
 #: The tuning draws that a reference needs unless it is settled, and a settled one's least angle.
 _THOROUGH, _SETTLED_ANGLE = 300, 0.6
 #: A new reference with so many times the squared force has failed, as at a draw far in a tail.
@@ -200,7 +198,7 @@ class Chain:
     def _move(self) -> Move:
         chosen, progress = self.method.angle, self.progress
         length = progress.length * progress.reach.angle
-        share = 0.0 if progress.rates is None else 1 - _TRAJECTORIES / progress.iterations
+        share = 0.0 if progress.rates is None else 1 - progress.excursions / progress.iterations
         kicks, is_tuned = self.method.kicks, self.method.fitted and not chosen
         replaces = not kicks and (is_tuned or not self.target.parameters)
         return Move(chosen or progress.tuner.angle, length, kicks, not chosen, share, replaces)
@@ -271,6 +269,8 @@ class Chain:
         elif len(rates) > 20 and progress.tuned == total:
             progress.tuner.settle()
             progress.iterations = self.method.iterations or proposals(rates)
+            # The more proposals fail, the more places there are in which they all do.
+            progress.excursions = max(progress.excursions, 1.2 * (1 - float(np.mean(rates))))
         return outcome
 
     @np.errstate(all="ignore")

@@ -29,6 +29,8 @@ class Progress:
     modes: int = 1
     #: While most transitions are independent proposals: their acceptance probabilities in tuning.
     rates: list[float] | None = None
+    #: Among those proposals, the trajectories for each draw. They explore the tails.
+    excursions: float = 0.1
     routes: Routes | None = None
     iterations: int = 1
     #: Whether the reference has so far shown no need to be fitted again.

@@ -33,10 +33,10 @@ _EASY = 0.3
 #: Tuned angles at which another form is tried, and a broad reference.
 _SHORT, _COLLAPSED = 0.16, 0.08
 #: Variances of the force: up to which no further fit would help, and at which kicks may not.
-_FLAT, _VERY_FLAT = 4.0, 3.0
+_FLAT, _VERY_FLAT = 4.0, 2.0
 #: The acceptance rates at which independent proposals beat trajectories, one by one and in
-#: batches; and their most parameters.
-_OFTEN, _FEW = (0.7, 0.55), 12
+#: batches, and on the shortest paths; and their most parameters. At lower rates chains can freeze.
+_OFTEN, _ALWAYS, _FEW = (0.7, 0.62), 0.85, 12
 
 
 def _guided(fitter: Fitter, snapshots: list[Array], widths: Array, least: float) -> Choice | None:
@@ -182,7 +182,7 @@ def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
     if suits and own.steepness() < _VERY_FLAT and (rival := own.rival(matched)):
         rates = rival.kernel.acceptances(own.rng, Move(0.0, 0.0, True, independent=1.0), 60)
         # On a short path trajectories cost little, and they do better in the parameters' tails.
-        often = _OFTEN[batched] + 0.15 * (1 - _share_of_recursion(target))
+        often = _ALWAYS - (_ALWAYS - _OFTEN[batched]) * _share_of_recursion(target)
         return choice._replace(independent=bool(rates.mean() > often))
     return choice
 

@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_pathspace as ps
+from benchmarks.linear import local_level
 from benchmarks.problems import PROBLEMS
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.moves import Move
@@ -78,3 +79,14 @@ def test_new_data_reach_the_batches():
         ends = run(model, step).posterior["x"][..., -1]
         assert step.chain.kernel._batcher
         assert_moments(ends, 0.0, (1 + value**-2) ** -0.5)
+
+
+def test_the_more_proposals_fail_the_more_draws_take_a_trajectory():
+    shares = []
+    for case in (PROBLEMS["state_noise"].case(), local_level(np.random.default_rng(0))):
+        step = ps.PathHMC(model=(model := case.model()))
+        run(model, step, draws=1, chains=1)
+        assert step.progress.rates is not None
+        shares.append((np.mean(step.progress.rates), step.progress.excursions))
+    (_, more), (_, fewer) = sorted(shares)
+    assert 0.1 <= fewer < more <= 0.6
