@@ -90,5 +90,6 @@ def _sum_runs(graph: Any, node: Apply) -> Any:
 
 def vector_mode() -> Mode:
     """PyTensor's mode for numba, with these rewrites."""
-    rewrites = in2out(_inline, _sum_runs, name="vector_math")
-    return get_mode("NUMBA").register((rewrites, _POSITION))
+    # A pass that holds several rewrites cannot be pickled.
+    passes = in2out(_inline, name="vector_math"), in2out(_sum_runs, name="vector_sums")
+    return get_mode("NUMBA").register(*((own, _POSITION) for own in passes))
