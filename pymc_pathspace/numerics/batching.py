@@ -40,11 +40,10 @@ class Batcher:
         rows = single.draws, single.notes, single.positions, single.snapshots
         draws, notes, positions, snapshots = (np.zeros((LANES, x.size)) for x in rows)
 
-        target.at_given()  # This writes the blocks that never change.
-        blocks, tables = (
-            dict(enumerate([*target.blocks[0], given if gains is None else gains, given])),
-            [],
-        )
+        every = {(0, "block", b): block for b, block in enumerate(target.blocks[0])}
+        target.bind_to(steering, {key: x for key, x in every.items() if key not in shapes})()
+        blocks = dict(enumerate([*every.values(), given if gains is None else gains, given]))
+        tables = []
         for row, position, snapshot in zip(work, positions, snapshots, strict=True):
             sums, state, *own = split(row, [(2,), (variant.states,), *shapes.values()])
             blocks |= zip(variant.variable_blocks, own, strict=True)

@@ -65,7 +65,7 @@ class Form(Enum):
     STATE = """The pull is divided by the noise level, so that it still lands on precise data
         when that level changes."""
     STRAIGHT = """The pull replaces the drift of the components that have noise, which then enters
-        only the weight. They are linear in eta, and no step waits for their drift. Its xi
+        only the weight. Those are linear in eta, and no step waits for their drift. Its xi
         gives the path back only to round-off."""
     STRAIGHT_EXACT = "The same map through the true step, for dynamics that magnify round-off."
     GUIDED = "For a scalar path: as STATE, with terms that are not linear in it; see `guide`."

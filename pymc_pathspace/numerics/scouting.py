@@ -203,9 +203,8 @@ def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choi
     if rival is None:
         return None
     if not rival.reaches(0.5 * own.tuner.angle):  # One steep place may be all that went wrong.
-        return (
-            rival.choice("guided")._replace(angle=_SHORT) if is_flatter(rival, own, 2.5) else None
-        )
+        flatter = is_flatter(rival, own, 2.5)
+        return rival.choice("guided")._replace(angle=_SHORT) if flatter else None
     # Where both are steep, the slowest parameter gains more than the force shows.
     # In a hierarchy the others are steepest at a wide spread, which no trial reaches.
     steep = 0.7 if len(target.layout.local_moves) else 1.3

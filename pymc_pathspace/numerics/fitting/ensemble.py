@@ -220,11 +220,8 @@ def smoothed_path(
     segments = recursion.split(data.rows + 1)
     bounds = np.searchsorted(segments[:, 1], np.concatenate([[0], data.rows + 1, [recursion.rows]]))
     abreast = recursion.can_run_abreast
-    states, path, weight = (
-        np.zeros((LANES if abreast else 1, d)),
-        np.zeros_like(around),
-        np.zeros(2),
-    )
+    states, path = np.zeros((LANES if abreast else 1, d)), np.zeros_like(around)
+    weight = np.zeros(2)
     zero_noise = np.zeros(recursion.rows * recursion.noises)
     quiet = pointers([states, zero_noise, *blocks, path, weight, weight])
     table = np.tile(quiet, (len(states), 1))
