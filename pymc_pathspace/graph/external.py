@@ -15,6 +15,7 @@ from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.static import is_traced, run_node
 from pymc_pathspace.numerics.binding import Binding
 from pymc_pathspace.numerics.symbolic.expression import Values, call
+from pymc_pathspace.numerics.threads import exclusive
 
 
 class CompiledCall:
@@ -24,7 +25,7 @@ class CompiledCall:
         self.argument, self.result, self.size = argument, result, size
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_binding"}
+        return {k: value for k, value in vars(self).items() if k not in ("_function", "_binding")}
 
     @cached_property
     def _derivative(self) -> CompiledCall | None:
@@ -34,15 +35,25 @@ class CompiledCall:
             return None
         return CompiledCall(self.argument, matrix.ravel(), self.size * self.argument.type.shape[0])
 
+    @exclusive
     def derivative(self) -> CompiledCall | None:
         """The function that returns the Jacobian, if PyTensor knows it."""
         return self._derivative
 
     @cached_property
-    def _binding(self) -> Binding:
-        function = NativeFunction({"x": self.argument}, {"y": self.result})
-        return function.bind_anywhere(self.argument.type.shape[0], self.size)
+    def _function(self) -> NativeFunction:
+        return NativeFunction({"x": self.argument}, {"y": self.result})
 
+    @cached_property
+    def _binding(self) -> Binding:
+        return self._function.bind_anywhere(self.argument.type.shape[0], self.size)
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether it calls back into the interpreter."""
+        return self._function.needs_python
+
+    @exclusive
     def entry(self) -> tuple[int, list[int], int, int]:
         """The address, the argument table, and where the input and output pointers go."""
         return self._binding.address, self._binding.table.tolist(), 0, -2

@@ -20,6 +20,7 @@ from numba.core.unsafe.eh import end_try_block, exception_check, mark_try_block
 from pymc.pytensorf import compile as compile_graph
 from pytensor.compile.ops import DeepCopyOp
 from pytensor.graph import Constant, Variable
+from pytensor.graph.op import HasInnerGraph
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     cache_key_for_constant,
@@ -33,9 +34,10 @@ from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.type_other import NoneTypeT
 
 from pymc_pathspace.graph.intrinsics import attempt, copy_out, pointer
-from pymc_pathspace.graph.solve import Programs
+from pymc_pathspace.graph.solve import Programs, Solve
 from pymc_pathspace.graph.vector_math import vector_mode
 from pymc_pathspace.numerics.binding import ENTRY, Arrays, Binding
+from pymc_pathspace.numerics.threads import exclusive
 
 _OBJECT_MODE = "Numba will use object mode"
 _SIGNATURE = numba.int64(numba.types.CPointer(numba.int64))
@@ -86,8 +88,13 @@ class NativeFunction:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_entry"}
 
+    @property
+    def suits_threads(self) -> bool:
+        """Whether neither the graph nor a drift in it needs Python, so that calls can overlap."""
+        return not (self.needs_python or _drift_needs_python(self.function.maker.fgraph))
+
     def compile(self) -> None:
-        """Compile now, so that processes forked later need not."""
+        """Compile now, so that chains need not."""
         if not self.needs_python:
             _ = self._entry
 
@@ -105,6 +112,7 @@ class NativeFunction:
             table += (0, 0) if result is None else (result.ctypes.data, result.size)
         return Binding(address, table, (arguments, results))
 
+    @exclusive
     def explain_failure(self, inputs: Arrays) -> NoReturn:
         """Called from Python, the function raises what compiled code could only report."""
         self.function(*(inputs[key] for key in self.input_keys))
@@ -156,6 +164,14 @@ class NativeFunction:
         """The address of the compiled function, and the arrays that follow the shared data."""
         writer = _Writer(self.function.maker.fgraph)
         return writer.compile().address, writer.constants
+
+
+def _drift_needs_python(graph: Any) -> bool:
+    return any(
+        (isinstance(op, Solve) and op.law.recursion.needs_python)
+        or (isinstance(op, HasInnerGraph) and _drift_needs_python(op.fgraph))
+        for op in (node.op for node in graph.apply_nodes)
+    )
 
 
 @numba_njit

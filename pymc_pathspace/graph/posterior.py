@@ -246,7 +246,7 @@ class Posterior:
         return True
 
     def compile(self) -> None:
-        """Compile now what every chain will need, so that forked chains inherit it."""
+        """Compile now what every chain will need."""
         self.function.compile()
         for feedback, *_ in self.layout.stacks:
             forms = [Form.PRIOR]

@@ -16,6 +16,7 @@ from pymc_pathspace.graph.variable import PathRV
 from pymc_pathspace.numerics.fitting.reference import Gaussian, Prior
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Target
+from pymc_pathspace.numerics.threads import exclusive
 
 _DRAWS = 48
 
@@ -40,6 +41,7 @@ class Priors:
         self._draw = make_initial_point_fn(model=model, overrides=drawn)
         self._thetas = self._draw_thetas()
 
+    @exclusive
     def _default_position(self) -> Array:
         return self.posterior.position(self._default(0))
 
@@ -83,6 +85,7 @@ class Priors:
         start = {name: np.array(value) for name, value in point.items()}
         positions = target.named(np.arange(target.parameters))
 
+        @exclusive
         def gaussians(theta: Array) -> list[Gaussian]:
             names, function = self._gaussian_parts
             results, found = iter(function(**start | target.fixed | target.named(theta))), []

@@ -15,6 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from pymc_pathspace.numerics.threads import heed_stop
+
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 type Arrays = Mapping[Any, NDArray[Any]]
@@ -32,6 +34,7 @@ class Binding:
 
     def __call__(self) -> bool:
         """Evaluate, and say whether that succeeded."""
+        heed_stop()
         return bool(self._function(self.table_address))
 
 
@@ -66,6 +69,7 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
     "_nrt": False,
+    "nogil": True,
 }
 #: For kernels that Python calls.
 compiled = njit(cache=True, **_OPTIONS)

@@ -49,6 +49,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     with_buffer,
 )
 from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, Program, compile_loop
+from pymc_pathspace.numerics.threads import exclusive
 from pymc_pathspace.numerics.transition import Triangular, dot, times
 
 #: With more states, undoing the drift costs too much.
@@ -110,6 +111,7 @@ class Feedback:
         """Leave out the compiled loops: an address means nothing in another process."""
         return vars(self) | {"_built": {}}
 
+    @exclusive
     def _once[K, T](self, make: Callable[[K], T], key: K) -> T:
         if (make.__name__, key) not in self._built:
             self._built[make.__name__, key] = make(key)

@@ -8,7 +8,7 @@ another, and pins and padding are kinds too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.symbolic.calculus import jacobian, pullback
 from pymc_pathspace.numerics.symbolic.expression import (
+    External,
     Slot,
     Value,
     externals,
@@ -161,10 +162,19 @@ class Recursion:
         """
         return compile_loop(self._forward())
 
+    def _externals(self) -> Collection[External]:
+        return externals(x for step in self.steps for x in step.values())
+
     @cached_property
     def can_run_abreast(self) -> bool:
         """False if a step calls an external function, which takes no vectors."""
-        return not externals(x for step in self.steps for x in step.values())
+        return not self._externals()
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether the forward or the adjoint loop calls back into the interpreter."""
+        pairs = ((function, function.derivative()) for function in self._externals())
+        return any(function.needs_python for pair in pairs for function in pair if function)
 
     @cached_property
     def abreast(self) -> Program:
@@ -231,8 +241,7 @@ class Recursion:
     @cached_property
     def differentiable(self) -> bool:
         """False if a step calls an external function that has no gradient."""
-        results = [x for step in self.steps for x in step.values()]
-        return all(function.derivative() is not None for function in externals(results))
+        return all(function.derivative() is not None for function in self._externals())
 
     def _is_affine(self, expressions: Iterable[Value]) -> bool:
         inputs = [*reads(STATE, self.states), *reads(NOISE, self.noises)]

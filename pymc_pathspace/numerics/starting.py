@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
+from threading import Lock
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -34,6 +35,7 @@ class Common:
 
     def __init__(self, seed: SeedSequence) -> None:
         self._entropy, self._found = seed.generate_state(4).tolist(), dict[str, Any]()
+        self._locks: dict[str, Lock] = {}
 
     @classmethod
     def of_siblings(cls, rng: Generator) -> Common:
@@ -43,8 +45,9 @@ class Common:
 
     def once[T](self, name: str, make: Callable[[Generator], T]) -> T:
         """The result of `make`, which gets a generator that depends on the name."""
-        if name not in self._found:
-            self._found[name] = make(default_rng([*self._entropy, crc32(name.encode())]))
+        with self._locks.setdefault(name, Lock()):
+            if name not in self._found:
+                self._found[name] = make(default_rng([*self._entropy, crc32(name.encode())]))
         return self._found[name]
 
 
@@ -103,12 +106,6 @@ class Starter:
             survey(self._search(rng), optimum) if has_routes(self.target) else Survey(optimum, [])
         )
         return found, self.at(found, rng)
-
-    @np.errstate(all="ignore")
-    def prepare(self, common: Common) -> None:
-        """Work out now what chains will share."""
-        if not _searches_differ(self.target):
-            self.anywhere(default_rng(0), common)
 
     def anywhere(self, rng: Generator, common: Common) -> Start | None:
         """Wherever the data say. Among several modes, one is drawn by its mass."""

@@ -24,7 +24,7 @@ from pymc_pathspace.numerics.chain import Chain, NoStartError
 from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.moves import Outcome
 from pymc_pathspace.numerics.progress import Progress
-from pymc_pathspace.numerics.starting import Common, Starter
+from pymc_pathspace.numerics.starting import Common
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.sampling.variables import explain_start, value_variables
 
@@ -152,13 +152,6 @@ class PathStep(BlockedStep):
         """Compile again if `pm.set_data` has changed the shape of a parameter."""
         if any(np.shape(point[k]) != s for k, s in self.posterior.layout.parameters.items()):
             self._build(point)
-
-    def prepare(self, point: PointType, common: Common) -> None:
-        """Work out what chains from a point will share, so that forked ones inherit it."""
-        posterior, target = self.posterior, self.posterior.target(point)
-        if target.layout.differentiable and self.priors.chosen(posterior.position(point)) is None:
-            Starter(target, self.priors.for_chain(target, point), self.method).prepare(common)
-            raise_interrupt()
 
     def start(self, point: PointType, common: Common | None = None) -> Chain:
         """Begin a chain from a point, as `Chain.start` does, or continue a stored one."""

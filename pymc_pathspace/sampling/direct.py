@@ -2,17 +2,17 @@
 
 That loop returns to Python for each draw, and with several cores sends each draw through a pipe,
 which takes longer than making it. Here the kernel writes many draws at a time straight into the
-result, which forked processes share. The seeds and the transitions are the same.
+result, and chains run in threads, which start at once on any system. The seeds and the transitions
+are the same.
 """
 
 import logging
-import multiprocessing
-import os
-import signal
 import time
 from collections.abc import Iterator
-from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
+from copy import copy
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,11 @@ from pymc.util import get_random_generator
 
 from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.recorder import SnapshotRecorder
-from pymc_pathspace.numerics.moves import LOG_WIDTH, Outcome, entry
+from pymc_pathspace.numerics.moves import LOG_WIDTH, Outcome
 from pymc_pathspace.numerics.starting import Common
+from pymc_pathspace.numerics.threads import STOP, heed_stop
 from pymc_pathspace.sampling.base import PathStep
-from pymc_pathspace.sampling.result import Draws, allocate, assemble, zeros
+from pymc_pathspace.sampling.result import Draws, allocate, assemble
 
 _log = logging.getLogger("pymc")
 #: The seconds between looks at the progress and at Ctrl-C.
@@ -45,7 +46,7 @@ class Run:
     Attributes
     ----------
     draws : dict of ndarray
-        Room for each variable, by chain and draw. It must be shared if `cores` is above 1.
+        Room for each variable, by chain and draw.
     """
 
     def __init__(
@@ -64,15 +65,15 @@ class Run:
         variables = [step.model[name] for name in draws]
         self.recorder = SnapshotRecorder(step.model, step.posterior, variables, step.mode)
         #: For each chain and draw, tuning included: the kernel's log; the step size and modes met.
-        self._logs = zeros((self.chains, tune + self.length, LOG_WIDTH), shared=cores > 1)
-        self._notes = zeros((*self._logs.shape[:2], 2), shared=cores > 1)
-        self._done = zeros((self.chains,), "int64", shared=cores > 1)
+        self._logs = np.zeros((self.chains, tune + self.length, LOG_WIDTH))
+        self._notes = np.zeros((*self._logs.shape[:2], 2))
+        self._done = np.zeros(self.chains, np.int64)
         self._advice: list[str] = []
         self._common = Common.of_siblings(self._rngs[0])
 
-    def chain(self, number: int) -> Iterator[None]:
-        """Run one chain, pausing now and then."""
-        step, point, log = self.step, self._starts[number], self._logs[number]
+    def chain(self, number: int, step: PathStep, recorder: SnapshotRecorder) -> Iterator[None]:
+        """Run one chain, pausing now and then. No other may use the step or recorder meanwhile."""
+        point, log = self._starts[number], self._logs[number]
         step.setup_chain(self._rngs[number], self.tune, self.length)
         chain, paused = step.start(point, self._common), time.monotonic()
         for i in range(self.tune):
@@ -85,11 +86,11 @@ class Run:
         step.stop_tuning()
         self._notes[number, self.tune :] = chain.angle, chain.progress.modes
         rows = {name: array[number] for name, array in self.draws.items()}
-        sink, count = self.recorder.sink(chain.target, chain.snapshot, rows), 1
+        sink, count = recorder.sink(chain.target, chain.snapshot, rows), 1
         while len(block := log[self._done[number] :][:count]):
             begun = time.monotonic()
             if chain.draw_into(sink, block) < len(block):
-                self.recorder.explain_failure()
+                recorder.explain_failure()
             raise_interrupt()
             self._done[number] += len(block)
             count = min(8 * count, 1 + int(count * _PATIENCE / (time.monotonic() - begun + 1e-9)))
@@ -99,23 +100,26 @@ class Run:
 
     def _in_turn(self) -> Iterator[None]:
         for number in range(self.chains):
-            yield from self.chain(number)
+            yield from self.chain(number, self.step, self.recorder)
 
     def _in_parallel(self) -> Iterator[None]:
-        entry()  # Otherwise each worker would compile or load the kernel.
-        self.step.prepare(self._starts[0], self._common)
-        others = set(multiprocessing.active_children())
-        pool = ProcessPoolExecutor(self.cores, multiprocessing.get_context("fork"), _adopt, (self,))
+        def work(number: int) -> None:
+            for _ in self.chain(number, copy(self.step), copy(self.recorder)):
+                heed_stop()
+
+        stop = Event()
+        pool = ThreadPoolExecutor(self.cores, "pathspace", STOP.set, (stop,))
         try:
-            pending = {pool.submit(_work, number) for number in range(self.chains)}
+            pending = {pool.submit(work, number) for number in range(self.chains)}
             while pending:
                 finished, pending = wait(pending, _PATIENCE, FIRST_EXCEPTION)
-                self._advice += [line for future in finished for line in future.result()]
+                for future in finished:
+                    future.result()
                 yield
         finally:
-            for worker in set(multiprocessing.active_children()) - others:
-                worker.kill()
             pool.shutdown(wait=False, cancel_futures=True)
+            stop.set()
+            pool.shutdown()
 
     def complete(self, **bar_options: Any) -> None:
         """Run every chain, or as much as comes before Ctrl-C."""
@@ -157,29 +161,6 @@ class Run:
         )
 
 
-#: In a worker, the run that it was forked with.
-_inherited: list[Run] = []
-
-
-def _adopt(run: Run) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _inherited[:] = [run]
-
-
-def _work(number: int) -> list[str]:
-    (run,), parent = _inherited, multiprocessing.parent_process()
-    for _ in run.chain(number):
-        if parent and not parent.is_alive():
-            os._exit(1)  # The pool would catch an exception, and wait for work for ever.
-    return run._advice
-
-
-def _can_fork(context: Any) -> bool:
-    if context is None or isinstance(context, str):
-        context = multiprocessing.get_context(context)
-    return context.get_start_method() == "fork"
-
-
 def sample_directly(
     step: PathStep,
     variables: list[Any],
@@ -191,12 +172,13 @@ def sample_directly(
     """The result for some keywords of `pm.sample`, or None if it takes PyMC's loop."""
     if step.vars != step.model.value_vars or not set(options) <= _KEYWORDS:
         return None
-    if cores > 1 and not _can_fork(options.get("mp_ctx")):
+    if cores > 1 and not step.posterior.function.suits_threads:
         return None
     tune = step.default_tune_steps if options.get("tune") is None else options["tune"]
-    room = allocate(variables, chains, draws, shared=cores > 1)
+    room = allocate(variables, chains, draws)
     run = Run(step, room, tune, cores, options.get("random_seed"), options.get("initvals"))
-    if run.recorder.function.needs_python:
+    recording = run.recorder.function
+    if recording.needs_python or (cores > 1 and not recording.suits_threads):
         return None
     quiet, begun = options.get("quiet", False), time.time()
     if not quiet:

@@ -1,7 +1,6 @@
 """The arrays that hold a result, and the DataTree around them."""
 
 import math
-import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,14 +19,6 @@ from pymc_pathspace.numerics.memory import require_memory
 type Draws = dict[str, NDArray[Any]]
 
 
-def zeros(shape: tuple[int, ...], dtype: str = "float64", shared: bool = False) -> NDArray[Any]:
-    """An array of zeros. If it is `shared`, processes that are forked later can write to it."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if not (shared and size):
-        return np.zeros(shape, dtype)
-    return np.ndarray(shape, dtype, mmap.mmap(-1, size))
-
-
 def check_size(variables: Sequence[TensorVariable], chains: int, draws: int) -> None:
     """Refuse draws of some variables that cannot fit in memory."""
     require_memory(
@@ -38,11 +29,9 @@ def check_size(variables: Sequence[TensorVariable], chains: int, draws: int) -> 
     )
 
 
-def allocate(
-    variables: Sequence[TensorVariable], chains: int, draws: int, shared: bool = False
-) -> Draws:
+def allocate(variables: Sequence[TensorVariable], chains: int, draws: int) -> Draws:
     """Room for the draws of some variables."""
-    return {v.name: zeros((chains, draws, *shape_of(v)), v.dtype, shared) for v in variables}
+    return {v.name: np.zeros((chains, draws, *shape_of(v)), v.dtype) for v in variables}
 
 
 def dataset(model: Any, draws: Draws, attrs: Any, idata_kwargs: dict[str, Any]) -> xr.Dataset:

@@ -7,6 +7,8 @@ from pymc.blocking import PointType
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
+from pymc_pathspace.numerics.threads import exclusive
+
 
 def value_variables(chosen: Any, model: Any) -> list[Variable]:
     """The value variables for some model variables, in the model's order.
@@ -38,6 +40,7 @@ def value_variables(chosen: Any, model: Any) -> list[Variable]:
     return [value for value in model.value_vars if value in wanted]
 
 
+@exclusive
 def explain_start(model: Any, point: PointType) -> str:
     """Say which variables have no finite density at a point."""
     with np.errstate(all="ignore"):

@@ -135,11 +135,10 @@ def test_a_stored_state_and_a_pickled_step_continue_the_chain(step):
 
 
 def test_one_core_and_two_give_the_same_draws_from_different_starts(step):
-    serial, forked = (
-        run(MODEL, step, draws=20, tune=40, cores=cores, mp_ctx="fork").posterior["x"]
-        for cores in (1, 2)
+    serial, parallel = (
+        run(MODEL, step, draws=20, tune=40, cores=cores).posterior["x"] for cores in (1, 2)
     )
-    np.testing.assert_array_equal(serial, forked)
+    np.testing.assert_array_equal(serial, parallel)
     assert not np.allclose(serial[0, 0], serial[1, 0])
 
 

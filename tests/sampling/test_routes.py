@@ -59,7 +59,7 @@ def test_every_chain_gives_each_route_its_weight(model):
     assert not ps.check(idata)
 
 
-def test_pymcs_loop_and_forked_chains_make_the_same_jumps(model):
+def test_pymcs_loop_and_parallel_chains_make_the_same_jumps(model):
     direct = run(model, draws=50).posterior["x"]
     for options in ({"callback": lambda **_: None}, {"cores": 2}):
         np.testing.assert_allclose(

@@ -16,6 +16,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_pathspace.numerics.threads import exclusive
+
 type Value = Expression | float
 type Values = NDArray[np.object_]
 
@@ -32,6 +34,10 @@ class External(Protocol):
     """A compiled function from a vector to a vector that expressions can call."""
 
     size: int
+
+    @property
+    def needs_python(self) -> bool:
+        """Whether it calls back into the interpreter."""
 
     def derivative(self) -> External | None:
         """The function that returns this one's Jacobian, flattened by rows, if there is one."""
@@ -91,6 +97,7 @@ def _binary(function: Callable[[Value, Value], Value], a: Any, b: Any) -> Any:
 _NODES: WeakValueDictionary[tuple[Any, ...], Expression] = WeakValueDictionary()
 
 
+@exclusive
 def node(op: str, args: tuple[Value, ...], tag: Any = None) -> Expression:
     """The one expression with these parts, without simplification."""
     key = (op, args, tag)

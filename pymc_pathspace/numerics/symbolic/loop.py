@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.symbolic.emitter import emit
 from pymc_pathspace.numerics.symbolic.layout import Access, Body, Buffer, Loop
+from pymc_pathspace.numerics.threads import exclusive
 
 __all__ = ["Access", "Body", "Buffer", "Loop", "Program", "compile_loop", "pointers", "run"]
 
@@ -51,6 +52,7 @@ _ENGINES: dict[str, llvm.ExecutionEngine] = {}
 
 
 @lru_cache(maxsize=512)
+@exclusive
 def compile_loop(loop: Loop) -> Program:
     """Compile a loop, once for each process."""
     source = emit(loop)
