@@ -79,3 +79,5 @@ allocating = njit(cache=True, **_OPTIONS | {"_nrt": True})
 part = njit(no_cpython_wrapper=True, **_OPTIONS)
 #: For small parts of an inner loop, to which passing an array would cost more than their work.
 inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+#: For large parts with one caller. LLVM works on a part again for every function above it.
+spliced = njit(inline="always", **_OPTIONS)

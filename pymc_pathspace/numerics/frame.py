@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.binding import compiled, part
+from pymc_pathspace.numerics.binding import compiled, part, spliced
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.skew import moments, unwarp, warp
 
@@ -143,7 +143,7 @@ def place(frame: Frame, w: Array, position: Array, room: Array) -> float:
 _place = compiled(place.py_func)
 
 
-@part
+@spliced
 def pull_back(frame: Frame, gradient: Array, w: Array, force: Array, room: Array) -> None:
     """After `place`, write the gradient of an energy, less |w|^2 / 2 and the warps' part."""
     count, theta = len(frame.scale), room[0]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.binding import invoke, part
+from pymc_pathspace.numerics.binding import invoke, part, spliced
 from pymc_pathspace.numerics.frame import Frame, copy, inner, place
 from pymc_pathspace.numerics.normals import Bits, uniform, word, write_normal
 from pymc_pathspace.numerics.recursion import Array, Indices
@@ -64,7 +64,7 @@ class Batch(NamedTuple):
         return cls(Solver(0, (0, 0, 0), 0, model.plain_table), queue, draws, *rows, none, none)
 
 
-@part
+@spliced
 def _draw(frame: Frame, model: Model, batch: Batch) -> None:
     """Draw the proposals from the queue's seed, and solve them."""
     solver, size, count = batch.solver, len(model.position), len(frame.scale)
@@ -84,7 +84,7 @@ def _draw(frame: Frame, model: Model, batch: Batch) -> None:
         invoke(solver.loop, solver.arguments)
 
 
-@part
+@spliced
 def _complete(model: Model, batch: Batch, j: int, count: int) -> float:
     """Finish a proposal's snapshot. Returns its energy, or NaN."""
     snapshot, weight, log_jacobian = batch.snapshots[j], batch.work[j, 0], batch.work[j, 1]
@@ -108,7 +108,7 @@ def _log_weight(w: Array, energy: float, parameters: int) -> float:
     return 0.5 * (inner(eta, eta) + tails) - energy
 
 
-@part
+@spliced
 def propose(
     frame: Frame, model: Model, batch: Batch, state: State, bits: Bits, outcome: Array
 ) -> bool:

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import typeof
 
-from pymc_pathspace.numerics.binding import compiled, invoke, part
+from pymc_pathspace.numerics.binding import compiled, invoke, part, spliced
 from pymc_pathspace.numerics.frame import Frame, copy, inner
 from pymc_pathspace.numerics.independent import Batch, propose
 from pymc_pathspace.numerics.normals import Bits, fill_normal, uniform
@@ -102,7 +102,7 @@ class Sink(NamedTuple):
 NO_SINK = Sink(0, np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 
-@part
+@spliced
 def _kick_and_rotate(state: State, velocity: Array, kick: float, angle: float) -> None:
     w, force, cos, sin = state.w, state.force, math.cos(angle), math.sin(angle)
     for i in range(len(w)):
@@ -110,7 +110,7 @@ def _kick_and_rotate(state: State, velocity: Array, kick: float, angle: float) -
         w[i], velocity[i] = cos * w[i] + sin * kicked, cos * kicked - sin * w[i]
 
 
-@part
+@spliced
 def _kick(state: State, velocity: Array, kick: float) -> float:
     """Returns the kinetic energy afterwards."""
     if kick == 0:
@@ -122,7 +122,7 @@ def _kick(state: State, velocity: Array, kick: float) -> float:
     return 0.5 * squares
 
 
-@part
+@spliced
 def integrate(
     frame: Frame, model: Model, state: State, velocity: Array, plan: Plan
 ) -> tuple[float, int]:
@@ -149,7 +149,7 @@ def integrate(
     return error, steps
 
 
-@part
+@spliced
 def _plan(move: Move, bits: Bits) -> Plan:
     short, jitter = uniform(bits) < _SHORT_SHARE, uniform(bits)
     if move.length == 0:
@@ -200,7 +200,7 @@ def _tries(
     return error, most
 
 
-@part
+@spliced
 def _transition(arrays: Arrays, plan: Plan, bits: Bits, outcome: Array) -> bool:
     """Returns whether to move to the trial, which the model has then just evaluated.
 
