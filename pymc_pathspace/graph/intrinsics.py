@@ -1,5 +1,6 @@
 """The few things that generated numba code needs to do below the level of Python."""
 
+import itertools
 from typing import Any
 
 from llvmlite import ir
@@ -43,12 +44,53 @@ def run_loop(typing_context: Any, address: Any, segments: Any, arrays: Any) -> A
     return types.void(types.int64, segments, arrays), generate
 
 
+def _borrowed(context: Any, builder: ir.IRBuilder, kind: Any, value: Any, owners: Any) -> Any:
+    """A value whose arrays have handed their references to the next places in `owners`."""
+    if isinstance(kind, types.BaseTuple):
+        items = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        borrowed = [_borrowed(context, builder, *item, owners) for item in items]
+        return context.make_tuple(builder, kind, borrowed)
+    if not isinstance(kind, types.Array):
+        return value
+    array = context.make_array(kind)(context, builder, value)
+    builder.store(array.meminfo, next(owners))
+    array.meminfo = cgutils.voidptr_t(None)
+    return array._getvalue()
+
+
+@intrinsic(prefer_literal=True)
+def new_owners(typing_context: Any, count: Any) -> Any:
+    """Room on the stack for references to so many arrays."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        kind = ir.ArrayType(cgutils.voidptr_t, count.literal_value)
+        return builder.ptrtoint(cgutils.alloca_once(builder, kind, zfill=True), _WORD)
+
+    return types.int64(count), generate
+
+
 @intrinsic
-def attempt(typing_context: Any, wanted: Any, function: Any, arguments: Any) -> Any:
+def release(typing_context: Any, owners: Any, count: Any) -> Any:
+    """Give up those references."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        first = builder.inttoptr(args[0], cgutils.voidptr_t.as_pointer())
+        with cgutils.for_range(builder, args[1]) as loop:
+            owner = builder.load(builder.gep(first, [loop.index]))
+            context.nrt.decref(builder, types.MemInfoPointer(types.voidptr), owner)
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def attempt(typing_context: Any, wanted: Any, function: Any, arguments: Any, owners: Any) -> Any:
     """Between numba's marks of a try block, call ``function(*args)`` if `wanted` is not 0.
 
     If it is, or if anything has raised, the result is all zeros. A real try block branches after
     every call, and a model then takes numba five times as long to compile.
+
+    The result's references go to the address `owners`, and it is valid until their `release`.
+    Counting them from one operation to the next would take a third of a short path's time.
     """
     called = typing_context.resolve_function_type(function, tuple(arguments), {})
 
@@ -60,9 +102,11 @@ def attempt(typing_context: Any, wanted: Any, function: Any, arguments: Any) -> 
         with builder.if_then(builder.and_(healthy, cgutils.is_not_null(builder, args[0]))):
             packed = context.cast(builder, args[2], arguments, called.args[0])
             builder.store(context.get_function(function, called)(builder, [packed]), result)
-        return builder.load(result)
+        first = builder.inttoptr(args[3], cgutils.voidptr_t.as_pointer())
+        places = (builder.gep(first, [_WORD(i)]) for i in itertools.count())
+        return _borrowed(context, builder, called.return_type, builder.load(result), places)
 
-    return called.return_type(wanted, function, arguments), generate
+    return called.return_type(wanted, function, arguments, owners), generate
 
 
 @intrinsic

@@ -33,7 +33,7 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.type_other import NoneTypeT
 
-from pymc_pathspace.graph.intrinsics import attempt, copy_out, pointer
+from pymc_pathspace.graph.intrinsics import attempt, copy_out, new_owners, pointer, release
 from pymc_pathspace.graph.solve import Programs, Solve
 from pymc_pathspace.graph.vector_math import vector_mode
 from pymc_pathspace.numerics.binding import ENTRY, Arrays, Binding
@@ -202,6 +202,8 @@ class _Writer:
             "pointer": pointer,
             "copy_out": copy_out,
             "attempt": attempt,
+            "new_owners": new_owners,
+            "release": release,
             "begin": mark_try_block,
             "failed": exception_check,
             "end": end_try_block,
@@ -210,7 +212,7 @@ class _Writer:
         self.constants: list[Any] = []
         self.names: dict[Variable, str] = {}
         self.lines = ["begin()"]
-        self.words = 0
+        self.words = self.results = 0
         for variable in graph.inputs:
             self._read(variable)
         nodes, users = graph.toposort(), _users(graph)
@@ -221,10 +223,13 @@ class _Writer:
         for own, flag in flags.items():
             addresses = " | ".join(f"table[{self.words + 2 * i}]" for i in sorted(own or ()))
             self.lines.insert(0, f"{flag} = {addresses}")
-        self.lines += ["done = not failed()", "end()", "if not done: return 0"]
+        self.lines.insert(0, f"owners = new_owners({self.results})")
+        free = f"release(owners, {self.results})"
+        self.lines += ["done = not failed()", "end()", f"if not done: {free}; return 0"]
         for name, variable in zip(results, graph.outputs, strict=True):
             array = f"np.{'ascontiguousarray' if variable.type.ndim else 'asarray'}({name})"
             self.lines.append(f"done &= copy_out({self._word()}, {self._word()}, {array})")
+        self.lines.append(free)
 
     def _word(self) -> str:
         self.words += 1
@@ -267,7 +272,7 @@ class _Writer:
             for axis, size in enumerate(node.inputs[1:]):
                 if not isinstance(size.type, NoneTypeT):
                     sizes = f"{results}.shape[{axis}], {names[axis + 1]}"
-                    self.lines.append(f"attempt({wanted}, check_size, ({sizes}))")
+                    self.lines.append(f"attempt({wanted}, check_size, ({sizes}), 0)")
         else:
             name = f"f{len(self.keys)}"
             function, key = numba_funcify_ensure_cache(node.op, node=node, ofg_memo={})
@@ -275,7 +280,9 @@ class _Writer:
             self.scope[name] = function if key else numba_njit(lambda *args: function(*args))
             self.keys.append(key)
             arguments = "".join(x + ", " for x in names)
-            self.lines.append(f"{results} = attempt({wanted}, {name}, ({arguments}))")
+            owners = f"owners + {8 * self.results}"
+            self.lines.append(f"{results} = attempt({wanted}, {name}, ({arguments}), {owners})")
+            self.results += len(node.outputs)
 
     def compile(self) -> Any:
         source = "\n    ".join(["def entry(table):", *self.lines, "return done"])
