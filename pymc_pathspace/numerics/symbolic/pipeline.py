@@ -38,8 +38,8 @@ class _Block:
         """For each number in rows of this width, whether it is in the segment."""
         b, count = self.b, LANES * width
         lanes = ir.VectorType(INTEGER, count)([i // width for i in range(count)])
-        low, size = b.splat(self.low, count), b.splat(b.sub(self.high, self.low), count)
-        return b.icmp_unsigned("<", b.sub(lanes, low), size)
+        start, size = (b.sub(row, self.segment.first) for row in (self.base, self.segment.end))
+        return b.icmp_unsigned("<", b.add(b.splat(start, count), lanes), b.splat(size, count))
 
     def room(self, x: Any, lane: ir.Value | None = None) -> ir.Value:
         """Where a value waits for a later stage: the vector, or one lane of it."""
