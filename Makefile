@@ -3,9 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-# The first interpreter that runs and is new enough. Override it with `make PYTHON=...`.
-PYTHON ?= $(shell for p in python3.13 python3.12 python3 "$$(pyenv root 2>/dev/null)"/versions/3.1[2-9]*/bin/python; do \
-	"$$p" -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo "$$p" && break; done)
+# Override it with `make PYTHON=...`.
+PYTHON ?= python$(shell cat .python-version)
 
 # Chains and test workers are processes already; BLAS threads on top only compete with them.
 export OMP_NUM_THREADS ?= 1
@@ -47,4 +46,4 @@ $(READY): pyproject.toml | $(BIN)/python
 	touch $@
 
 $(BIN)/python:
-	$(or $(PYTHON),$(error Python 3.12 or newer is needed. Name one with PYTHON=...)) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV)

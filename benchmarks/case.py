@@ -77,7 +77,7 @@ class Case:
             return nodes // gap * gap + gap // 2
         return nodes
 
-    def thinned(self) -> "Case":
+    def thinned(self) -> Case:
         """Our side alone, storing only the monitored nodes, for paths too long to keep."""
 
         def model() -> pm.Model:

@@ -86,14 +86,14 @@ def moments(sample: xr.DataArray) -> tuple[Array, Array]:
     return np.array(values), np.array([az.mcse(sample, method=name) for name in ("mean", "sd")])
 
 
-def moment_error(problem: "Problem", draws: Draws) -> float:
+def moment_error(problem: Problem, draws: Draws) -> float:
     """Return the largest error of a mean or sd, beyond the scheme's bias, in standard errors."""
     answers = problem.exact_at(draws["x"].shape[2] - 1)
     return largest_error(answers, draws, problem.horizon, problem.bias)
 
 
 def largest_error(
-    answers: Iterable["Exact"], draws: Draws, horizon: float | None = None, bias: float = 0.0
+    answers: Iterable[Exact], draws: Draws, horizon: float | None = None, bias: float = 0.0
 ) -> float:
     """Return `moment_error` for any exact moments; by default the cells have the width 1."""
     errors = [0.0]
@@ -112,7 +112,7 @@ def disagreement(sample: xr.DataArray, reference: xr.DataArray, allowance: float
     )
 
 
-def _select(exact: "Exact", draws: Draws, horizon: float | None) -> Array:
+def _select(exact: Exact, draws: Draws, horizon: float | None) -> Array:
     values = draws[exact.variable]
     if exact.times is None:
         return values

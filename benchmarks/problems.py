@@ -98,7 +98,7 @@ def lorenz_forced(n: int = 2000) -> pm.Model:
     return model
 
 
-def _well_bridge(grid: "ps.Grid", start: float, end: float) -> pm.Model:
+def _well_bridge(grid: ps.Grid, start: float, end: float) -> pm.Model:
     with pm.Model() as model:
         ps.Diffusion(
             lambda x, t: 4 * x * (1 - x**2), sigma=1.0, start=start, end=end, scheme="euler"
@@ -106,7 +106,7 @@ def _well_bridge(grid: "ps.Grid", start: float, end: float) -> pm.Model:
     return model
 
 
-def _observe(process: "ps.Diffusion | ps.ODE", grid: "ps.Grid", name: str, noise: float) -> None:
+def _observe(process: ps.Diffusion | ps.ODE, grid: ps.Grid, name: str, noise: float) -> None:
     t, y = datasets.observations(name)
     pm.Normal("y", grid.at(process.prior("x", grid), t), noise, observed=y)
 

@@ -1,6 +1,7 @@
 """A folder of finished runs, from which an interrupted study resumes."""
 
 import os
+import sys
 import uuid
 from numbers import Real
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from pymc_pathspace.diagnostics import warn
+
 
 class Stamp(NamedTuple):
     """What made a run: digests of the model and the settings, and values of the model."""
@@ -16,6 +19,9 @@ class Stamp(NamedTuple):
     model: str
     settings: str
     probe: np.ndarray
+    #: The digest of the settings without their functions' bytecode, and the Python that wrote that.
+    outline: str
+    python: str = sys.implementation.cache_tag
 
 
 class Archive:
@@ -39,6 +45,9 @@ class Archive:
                 f"{path} was made with {difference}. Use another folder, or delete this one to "
                 "start again."
             )
+        if idata.attrs["study_settings"] != stamp.settings:
+            advice = "Its steps cannot be compared. If you have changed any setting, delete it."
+            warn(f"Another Python saved the folder {self.folder}", [advice])
         return idata
 
     def save(self, name: str, stamp: Stamp, idata: xr.DataTree) -> None:
@@ -67,7 +76,12 @@ def _difference(attrs: dict[Any, Any], stamp: Stamp) -> str | None:
     )
     if not same_model:
         return "another model, other data or another grid"
-    return None if attrs.get("study_settings") == stamp.settings else "other settings"
+    if stamp.outline != stamp.settings and attrs.get("study_python") != stamp.python:
+        # Each Python writes other bytecode for the same function. 0.1.0 stored no outline.
+        same = attrs.get("study_outline", stamp.outline) == stamp.outline
+    else:
+        same = attrs.get("study_settings") == stamp.settings
+    return None if same else "other settings"
 
 
 def _storable(value: Any) -> Any:

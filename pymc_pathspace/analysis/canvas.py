@@ -1,5 +1,7 @@
 """A thin layer over ArviZ's PlotCollection that evens out its back ends."""
 
+from __future__ import annotations
+
 import html
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib import import_module
@@ -42,7 +44,7 @@ class Canvas:
         scales: tuple[str, str],
         panel_size: tuple[float, float],
         *,
-        plot_collection: "PlotCollection | None" = None,
+        plot_collection: PlotCollection | None = None,
         backend: str | None = None,
         visuals: Visuals | None = None,
         **pc_kwargs: Any,
@@ -115,7 +117,7 @@ class Canvas:
         scales: tuple[str, str],
         panel_size: tuple[float, float],
         pc_kwargs: dict[str, Any],
-    ) -> "PlotCollection":
+    ) -> PlotCollection:
         # Imported here because it takes a while, and sampling does not need it.
         from arviz_plots import PlotCollection
 

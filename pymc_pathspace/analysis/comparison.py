@@ -1,5 +1,7 @@
 """Compare the efficiency of samplers on one model, as its grid is refined."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
@@ -70,7 +72,7 @@ class SamplerComparison:
         }
         return groups.agg(**columns, r_hat=("r_hat", "max"), disagrees=("disagrees", "any"))
 
-    def plot(self, **kwargs: Any) -> "PlotCollection":
+    def plot(self, **kwargs: Any) -> PlotCollection:
         """Plot acceptance, ESS per evaluation and ESS per second against n.
 
         Bars are one standard error, and a ring marks a posterior that disagrees. `kwargs` are as

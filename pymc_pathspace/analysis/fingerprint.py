@@ -18,9 +18,9 @@ from pytensor.graph.traversal import ancestors
 _MAX_DEPTH = 8
 
 
-def digest(value: Any) -> str:
-    """Hash containers, arrays, classes and functions by their content."""
-    return hashlib.sha256(repr(_describe(value, _MAX_DEPTH)).encode()).hexdigest()
+def digest(value: Any, depth: int = _MAX_DEPTH) -> str:
+    """Hash containers, arrays and functions by their content; at depth 0, functions by name."""
+    return hashlib.sha256(repr(_describe(value, depth)).encode()).hexdigest()
 
 
 def model_digest(model: pm.Model) -> str:

@@ -1,5 +1,7 @@
 """Plots of paths, in ArviZ's conventions."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +36,7 @@ def plot_path(
     coords: Mapping[str, Any] | None = None,
     max_nodes: int = 2000,
     **kwargs: Any,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot a path's mean, pointwise bands and a few draws: a panel for each group and component.
 
     Parameters
@@ -99,7 +101,7 @@ def plot_phase(
     coords: Mapping[str, Any] | None = None,
     max_nodes: int = 5000,
     **kwargs: Any,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot one component of a path against another: a panel for each group.
 
     `draws`, `group`, `coords` and `max_nodes` are as in `plot_path`.
@@ -165,7 +167,7 @@ def plot_path_ess(
     coords: Mapping[str, Any] | None = None,
     max_nodes: int = 200,
     **kwargs: Any,
-) -> "PlotCollection":
+) -> PlotCollection:
     """Plot a path's bulk and tail ESS along time. Constant nodes, such as pins, are left blank.
 
     `coords` and `max_nodes` are as in `plot_path`.

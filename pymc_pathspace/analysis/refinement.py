@@ -1,5 +1,7 @@
 """Sample one model on ever finer grids, and judge the error that the grid leaves."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -108,7 +110,7 @@ class RefinementStudy:
 
     def plot(
         self, tolerance: float = _TOLERANCE, times: Any = None, **kwargs: Any
-    ) -> "PlotCollection":
+    ) -> PlotCollection:
         """Plot the errors of the means and sds against n, on log axes.
 
         Up to six quantities are shown, those with the largest errors. `tolerance` and `times` are

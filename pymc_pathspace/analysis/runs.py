@@ -136,13 +136,14 @@ def _stamps(
             failures[run.name] = error
             continue
         settings = {key: value for key, value in run.settings.items() if key not in _INCIDENTAL}
-        stamps[run.name] = Stamp(graph, digest([settings, seed, run.stream]), probe)
+        chosen = [settings, seed, run.stream]
+        stamps[run.name] = Stamp(graph, digest(chosen), probe, digest(chosen, depth=0))
     return stamps
 
 
 def _finished(
     jobs: Mapping[str, Callable[[], xr.DataTree]], executor: Executor | None
-) -> Generator[tuple[str, Outcome], None, None]:
+) -> Generator[tuple[str, Outcome]]:
     """Yield each job's outcome as soon as it is known."""
     if executor is None:
         for name, job in jobs.items():

@@ -1,5 +1,7 @@
 """Plots of a study's table against the number of cells."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +24,7 @@ _MEASURES = {
 Reader = Callable[[pd.DataFrame, str], tuple[pd.Series, pd.Series]]
 
 
-def plot_refinement(table: pd.DataFrame, tolerance: float, **kwargs: Any) -> "PlotCollection":
+def plot_refinement(table: pd.DataFrame, tolerance: float, **kwargs: Any) -> PlotCollection:
     """Plot each level's distance from the limit, in posterior sds, from a study's summary."""
     if table["bias"].isna().all():
         raise ValueError("Errors can be estimated from three finished levels or more.")
@@ -51,7 +53,7 @@ def plot_refinement(table: pd.DataFrame, tolerance: float, **kwargs: Any) -> "Pl
     return canvas.collection
 
 
-def plot_comparison(table: pd.DataFrame, **kwargs: Any) -> "PlotCollection":
+def plot_comparison(table: pd.DataFrame, **kwargs: Any) -> PlotCollection:
     """Plot each sampler's measures from a comparison's summary."""
 
     def read(rows: pd.DataFrame, measure: str) -> tuple[pd.Series, pd.Series]:

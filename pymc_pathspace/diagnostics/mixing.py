@@ -44,7 +44,7 @@ def examine(variable: Variable, budget: int) -> Mixing:
 
 def ess(draws: np.ndarray, method: str = "bulk") -> np.ndarray:
     """Return ArviZ's ESS of draws with axes ``(..., chain, draw)``, with its default tails."""
-    prob = rcParams["stats.ci_prob"] if method == "tail" else None
+    prob = (1 - rcParams["stats.ci_prob"]) / 2 if method == "tail" else None
     with np.errstate(all="ignore"):
         return np.asarray(array_stats.ess(draws, method=method, prob=prob))
 

@@ -1,7 +1,5 @@
 """Operations that the tracer cannot turn into scalars: PyTensor compiles them, the loop calls."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +29,7 @@ class CompiledCall:
     def _derivative(self) -> CompiledCall | None:
         try:
             matrix = jacobian(self.result, self.argument, disconnected_inputs="ignore")
-        except (NotImplementedError, NullTypeGradError):
+        except NotImplementedError, NullTypeGradError:
             return None
         return CompiledCall(self.argument, matrix.ravel(), self.size * self.argument.type.shape[0])
 

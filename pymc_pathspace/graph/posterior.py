@@ -4,8 +4,6 @@ The model's paths are gathered into stacks, and each stack's recursion is replac
 takes the sampler's noise and gains. Everything else stays as PyMC built it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -240,7 +238,7 @@ class Posterior:
             gradients = grad(
                 self._outputs["energy"], list(wanted.values()), disconnected_inputs="ignore"
             )
-        except (NotImplementedError, NullTypeGradError):
+        except NotImplementedError, NullTypeGradError:
             return False
         self._outputs |= dict(zip(wanted, gradients, strict=True))
         return True

@@ -56,7 +56,7 @@ class Priors:
             try:
                 with np.errstate(all="ignore"):
                     draws.append(self.posterior.position(self._draw(seed))[:count])
-            except (NotImplementedError, ValueError, np.linalg.LinAlgError):
+            except NotImplementedError, ValueError, np.linalg.LinAlgError:
                 # Some priors have only a density, and vague ones draw impossible arguments.
                 draws.append(default + np.random.default_rng(seed).standard_normal(count))
         return np.array([default, *(draw for draw in draws if np.isfinite(draw).all())])

@@ -4,8 +4,6 @@ The compiled loops arrive as an input, by address. So the numba code around them
 every drift and every grid, and is compiled once.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property

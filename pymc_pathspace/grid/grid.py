@@ -1,7 +1,5 @@
 """The grid on which a process is discretised."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Literal, NoReturn

@@ -55,7 +55,7 @@ class Drift(NamedTuple):
     additive: bool
 
     @classmethod
-    def of(cls, step: Step, noises: int) -> "Drift | None":
+    def of(cls, step: Step, noises: int) -> Drift | None:
         """Those of a step, if their drift is not linear and the noise can undo it."""
         z, xi, zero = reads(STATE, len(step.state)), list(reads(NOISE, noises)), np.zeros(noises)
         root = jacobian(step.state, xi)

@@ -10,8 +10,6 @@ Meng and Wong (1996). Simulating ratios of normalizing constants via a simple id
 Meng and Schilling (2002). Warp bridge sampling.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

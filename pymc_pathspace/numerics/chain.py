@@ -1,7 +1,5 @@
 """One Markov chain: find a start, fit a reference, tune, and draw."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from functools import cached_property

@@ -5,8 +5,6 @@
 ``eta = centre + v + shear' (theta - centre)`` on the noise.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -57,7 +57,7 @@ class Batch(NamedTuple):
     given: Array
 
     @classmethod
-    def single(cls, model: Model, parameters: int, queue: Indices) -> "Batch":
+    def single(cls, model: Model, parameters: int, queue: Indices) -> Batch:
         """One proposal at a time, whose path is left to the model."""
         draws, none = np.zeros((1, len(model.position) + _freedom.py_func(parameters))), np.zeros(0)
         rows = np.zeros((1, 2)), model.position[None], model.snapshot[None], np.zeros((1, 2))

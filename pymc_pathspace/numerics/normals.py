@@ -39,7 +39,7 @@ class Bits(NamedTuple):
     state: int
 
     @classmethod
-    def of(cls, rng: np.random.Generator) -> "Bits":
+    def of(cls, rng: np.random.Generator) -> Bits:
         """The bits of a generator, which the caller must keep alive."""
         interface = rng.bit_generator.ctypes
         function = ctypes.cast(interface.next_uint64, ctypes.c_void_p).value

@@ -6,8 +6,6 @@ their kind of step: a start ignores the row before, so independent groups simply
 another, and pins and padding are kinds too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -7,8 +7,6 @@ So the law of x is p, whatever the routes are. A jump changes one route and keep
 coordinates. Its acceptance rate falls neither with the grid's spacing nor with its length.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Choose among references by trying them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pymc_pathspace.numerics.feedback import Form

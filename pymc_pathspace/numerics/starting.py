@@ -1,7 +1,5 @@
 """Where a chain starts, and with which reference."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial

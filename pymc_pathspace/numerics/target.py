@@ -4,8 +4,6 @@ The position is the parameters theta, then the noise eta of each stack of paths.
 function serves every purpose; which loops and gains it is bound to decides what it computes.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property

@@ -34,7 +34,7 @@ class Chart(NamedTuple):
     lower: tuple[Value | None, ...]
 
     @classmethod
-    def plain(cls, size: int) -> "Chart":
+    def plain(cls, size: int) -> Chart:
         """The chart of a state without bounds."""
         return cls((None,) * size)
 
@@ -62,7 +62,7 @@ class Transition(NamedTuple):
     random: tuple[int, ...]
 
     @classmethod
-    def of(cls, mean: Any, root: Any = None) -> "Transition":
+    def of(cls, mean: Any, root: Any = None) -> Transition:
         """A transition whose random components are those with any noise. No root, no noise."""
         mean = values(mean).ravel()
         root = values(np.zeros((len(mean), 0)) if root is None else root)
@@ -110,7 +110,7 @@ class Triangular(NamedTuple):
     basis: Values
 
     @classmethod
-    def of(cls, matrix: Values) -> "Triangular":
+    def of(cls, matrix: Values) -> Triangular:
         """Factorise by modified Gram-Schmidt."""
         lower, basis = values(np.zeros((len(matrix), len(matrix)))), matrix.copy()
         for i in range(len(matrix)):

@@ -4,8 +4,6 @@ The trials use HMC whatever the step method is. Single steps explore too little,
 that a trial can take, to show that a reference is too narrow.
 """
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tune a kernel from its own draws. Nothing here is timed, so a seed fixes the result."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

@@ -38,21 +38,21 @@ class Points(NamedTuple):
     codes: Indices
 
     @classmethod
-    def first_nodes(cls, grid: Grid) -> "Points":
+    def first_nodes(cls, grid: Grid) -> Points:
         """The start of each group."""
         return cls(np.atleast_2d(grid.nodes)[:, 0], np.arange(len(grid.lengths)))
 
     @classmethod
-    def last_nodes(cls, grid: Grid) -> "Points":
+    def last_nodes(cls, grid: Grid) -> Points:
         """The end of each group."""
         return cls(np.atleast_2d(grid.nodes)[:, -1], np.arange(len(grid.lengths)))
 
     @classmethod
-    def nodes(cls, grid: Grid) -> "Points":
+    def nodes(cls, grid: Grid) -> Points:
         """Every row of a grid, padding included."""
         return cls(grid.nodes.ravel(), np.arange(grid.nodes.size) // (grid.n + 1))
 
-    def __or__(self, other: "Points") -> "Points":
+    def __or__(self, other: Points) -> Points:
         return Points(np.append(self.times, other.times), np.append(self.codes, other.codes))
 
     def _labels(self, like: Grid) -> Any:

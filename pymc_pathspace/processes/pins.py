@@ -1,7 +1,5 @@
 """Noise-free observations: which nodes they fix, and to what."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What all processes share: declaring a path in a model."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from functools import partial
 from types import MethodType

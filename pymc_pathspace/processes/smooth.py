@@ -122,7 +122,9 @@ class Matern(LinearProcess):
     def _transitions(self, arguments: Arguments) -> tuple[Transition | None, Exact]:
         ls = arguments.vector(self.ls, "ls", positive=True)
         eta = arguments.vector(self.eta, "eta", positive=True)
-        parts = list(map(self._component, ls, eta, arguments.vector(self.mean, "mean")))
+        parts = list(
+            map(self._component, ls, eta, arguments.vector(self.mean, "mean"), strict=True)
+        )
         stationary, moves = zip(*parts, strict=True)
         return _independent(list(stationary)), _componentwise(list(moves))
 

@@ -1,7 +1,5 @@
 """The stationary law of a semilinear stochastic heat equation."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Literal
 

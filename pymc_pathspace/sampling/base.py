@@ -1,7 +1,5 @@
 """A chain as a PyMC step method."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import field
 from typing import Any, ClassVar, Literal

@@ -1,7 +1,5 @@
 """The step behind ``SPDELangevin(preconditioned=False)`` and ``SPDELangevin(theta=...)``."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np

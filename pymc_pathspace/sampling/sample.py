@@ -1,6 +1,7 @@
 """`pm.sample` with our step, a lean trace and checks that suit paths."""
 
 import os
+import sys
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -61,6 +62,11 @@ def default_step(model: Any, options: dict[str, Any]) -> PathHMC:
     return PathHMC(model=model, target_accept=accept, compile_kwargs=compile_options(options))
 
 
+def _start_method() -> str | None:
+    """Forked chains start at once, with the compiled model. Only Linux without JAX forks safely."""
+    return "fork" if sys.platform == "linux" and "jax" not in sys.modules else None
+
+
 def sample(
     draws: int = 1000,
     *,
@@ -112,6 +118,7 @@ def sample(
         if lean:
             recorder = Recorder(model, variables, compile_options(kwargs).get("mode"))
             kwargs["trace"] = LeanTrace(model, allocate(variables, chains, draws), recorder)
+        kwargs.setdefault("mp_ctx", _start_method())
         result = pm.sample(
             draws,
             step=step,

@@ -1,7 +1,5 @@
 """Sample a posterior with several modes."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np

@@ -144,6 +144,20 @@ def test_a_folder_refuses_another_study(saved, options, message):
         study(folder=saved[1], levels=1, **options)
 
 
+@pytest.mark.parametrize("outlined", [True, False])
+def test_a_folder_from_another_python_resumes_with_a_warning(saved, tmp_path, outlined):
+    for path in saved[1].glob("*.nc"):
+        idata = xr.load_datatree(path)
+        idata.attrs |= {"study_settings": "other bytecode", "study_python": "cpython-313"}
+        if not outlined:
+            del idata.attrs["study_outline"], idata.attrs["study_python"]
+        idata.to_netcdf(tmp_path / path.name)
+    with pytest.warns(PathSamplingWarning, match="Another Python"):
+        assert_same(study(folder=tmp_path), saved[0])
+    with pytest.raises(ValueError, match="other settings" if outlined else "other data"):
+        study(folder=tmp_path, **({"draws": 16} if outlined else {"build": partial(build, y=0.6)}))
+
+
 def test_a_folder_notices_a_change_inside_a_black_box(tmp_path):
     def with_black_box(grid, scale):
         box = wrap_py([dscalar], [dscalar])(lambda slope: np.asarray(-scale * slope**2))

@@ -1,6 +1,7 @@
 """The examples in the API reference, with the imports that it states."""
 
 import doctest
+import inspect
 from importlib import import_module
 
 import pymc as pm
@@ -21,3 +22,7 @@ MODULES = [
 def test_examples_give_their_answers(name):
     result = doctest.testmod(import_module(name), globs={"pm": pm, "ps": ps, "pt": pt})
     assert result.attempted and not result.failed
+
+
+def test_signatures_can_be_read_although_the_plotting_library_loads_late():
+    assert "PlotCollection" in str(inspect.signature(ps.plot_path))

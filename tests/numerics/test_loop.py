@@ -92,7 +92,7 @@ def test_runs_abreast_give_the_bits_of_single_runs():
     buffers = (
         Buffer(1, Access.SHARED),
         Buffer(2, Access.TILES),
-        *map(Buffer, (1, 2), [Access.ROW] * 2),
+        *map(Buffer, (1, 2), [Access.ROW] * 2, strict=True),
     )
     loop, rng, segments = Loop(buffers, (body,)), np.random.default_rng(0), np.array([[0, 0, 23]])
     table, noises = tiled(rng.normal(size=(23, 2)), Access.TILES), rng.normal(size=(LANES, 23))

@@ -42,7 +42,7 @@ PROCESSES = {
 @pytest.mark.parametrize("wrap", [pm.Data, lambda name, x: x], ids=["variables", "numbers"])
 def test_groups_are_the_separate_paths_side_by_side(case, wrap):
     with pm.Model() as model:
-        x = PROCESSES[case](*map(wrap, "ksz", (RATE, SIGMA, START))).prior("x", GRID)
+        x = PROCESSES[case](*map(wrap, "ksz", (RATE, SIGMA, START), strict=True)).prior("x", GRID)
     found, evidence = exact_law(model, GRID.at(x, ROWS.time, ROWS.group))
     parts = []
     for own, *numbers in zip(TIMES.values(), RATE, SIGMA, START, strict=True):

@@ -124,7 +124,7 @@ def test_each_group_has_its_own_interval():
     process = spde("robin", lambda u: pt.cos(u))
     own = [np.unique(nodes) for nodes in grid.nodes]
     paths, densities = zip(*(some_path("robin", t) for t in own), strict=True)
-    expected = sum(densities) + sum(map(np.trapezoid, map(np.cos, paths), own))
+    expected = sum(densities) + sum(map(np.trapezoid, map(np.cos, paths), own, strict=True))
     model = model_of(process, grid)
     assert logp(model, np.array([paths[0], paths[1][[0, 1, 2, 2]]])) == pytest.approx(expected)
     apart = sum(log_normaliser(model_of(process, ps.Grid.from_times(t))) for t in own)

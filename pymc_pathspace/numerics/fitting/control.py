@@ -7,8 +7,6 @@ mean and sd of xi at each state. The Riccati recursion is the same with V quadra
 one well only.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cache, lru_cache
 from typing import NamedTuple

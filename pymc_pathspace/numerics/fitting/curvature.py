@@ -4,8 +4,6 @@ At the most probable path a noise level looks smaller than it is. So derivatives
 are averaged over antithetic draws of the noise, which is Fisher's identity if the reference fits.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Over a long time every search goes wrong somewhere, but seldom in the same place
 paths are cut where they differ from the best one, and each piece is judged alone.
 """
 
-from __future__ import annotations
-
 import math
 from itertools import combinations
 from typing import NamedTuple

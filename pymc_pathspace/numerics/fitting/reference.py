@@ -1,7 +1,5 @@
 """Build a reference: first from an optimum, and then again from the draws of tuning."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple

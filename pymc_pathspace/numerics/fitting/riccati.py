@@ -37,7 +37,7 @@ class Linearisation(NamedTuple):
     curvature: Array
 
     @classmethod
-    def empty(cls, recursion: Recursion) -> "Linearisation":
+    def empty(cls, recursion: Recursion) -> Linearisation:
         """Arrays of zeros. The compiled loop writes only the entries that can be non-zero."""
         d, n = recursion.states, recursion.states + recursion.noises
         return cls(*(np.zeros((recursion.rows, *shape)) for shape in [(d,), (d, n), (n,), (n, n)]))

@@ -1,7 +1,5 @@
 """Find where the posterior's mass is, from the data, by Newton's method from several starts."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple

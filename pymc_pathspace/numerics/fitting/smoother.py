@@ -1,7 +1,5 @@
 """The most probable noise for given parameters, by Gauss-Newton, and the gains around it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ Known numbers stay Python floats, so structural zeros vanish and sparse systems 
 Vectors and matrices are NumPy object arrays of these values.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable

@@ -10,8 +10,6 @@ Syed, Bouchard-Cote, Deligiannidis and Doucet (2022). Non-reversible parallel te
 highly parallel MCMC scheme.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

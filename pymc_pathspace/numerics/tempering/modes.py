@@ -1,7 +1,5 @@
 """Collect the distinct modes of a target that has a gradient."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from pymc_pathspace.numerics.fitting.reference import Fitter, Prior

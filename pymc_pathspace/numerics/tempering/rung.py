@@ -13,8 +13,6 @@ Pompe, Holmes and Latuszynski (2020). A framework for adaptive MCMC targeting mu
 distributions.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from typing import NamedTuple
