@@ -31,6 +31,7 @@ class _Block:
         self.b = b = self.memory.b
         self.low = b.larger(b.sub(segment.first, base), INTEGER(0))
         self.high = b.smaller(b.sub(segment.end, base), INTEGER(LANES))
+        self.is_whole = b.icmp_signed("==", b.sub(self.high, self.low), INTEGER(LANES))
         self.vectors: dict[Any, ir.Value] = {}
         self._loaded: dict[Slot, ir.Value] = {}
 
@@ -88,7 +89,12 @@ class _Block:
         if len(columns) == width <= _NARROW:
             order = (i + LANES * column for i in range(LANES) for column in range(width))
             rows = b.shuffle([columns[column] for column in range(width)], order)
-            b.masked_store(rows, start, self.mask(width))
+            # Without AVX-512, a masked store takes many times as long as a plain one.
+            with b.if_else(self.is_whole, likely=True) as (whole, part):
+                with whole:
+                    b.store(rows, b.bitcast(start, rows.type.as_pointer()), align=8)
+                with part:
+                    b.masked_store(rows, start, self.mask(width))
             return
         mask, spare = self.mask(), b.local(DOUBLE, width)
         for i in range(LANES):
@@ -148,8 +154,7 @@ class Pipeline:
         if len(self.plan.serial) > _MAX_UNROLLED:
             self._rows(block)
             return
-        is_whole = self.b.icmp_signed("==", self.b.sub(block.high, block.low), INTEGER(LANES))
-        with self.b.if_else(is_whole, likely=True) as (whole, part):
+        with self.b.if_else(block.is_whole, likely=True) as (whole, part):
             with whole:
                 for i in range(LANES)[:: -1 if self.memory.loop.reverse else 1]:
                     self._row(block, INTEGER(i))

@@ -6,7 +6,7 @@ from pymc_pathspace.numerics.symbolic.expression import Slot, depending, ordered
 from pymc_pathspace.numerics.symbolic.layout import Access, Body, Loop
 
 #: A larger body runs out of registers, and would only take longer to compile.
-_MAX_VECTORISED = 700
+_MAX_VECTORISED = 2500
 
 
 class Schedule:
