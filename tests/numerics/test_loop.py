@@ -68,6 +68,16 @@ def test_elementary_functions_match_the_c_library_in_loops_and_in_likelihoods(na
         np.testing.assert_allclose(result, expected, rtol=1e-15, atol=1e-323)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tanh"])
+def test_bounded_functions_match_the_c_library_and_keep_their_bounds(name):
+    quarters = np.pi / 2 * np.arange(1000)
+    sizes = [*np.logspace(-300, 14, 5000), *np.linspace(0, 50, 5000), *quarters, np.inf, np.nan]
+    x = np.concatenate([sizes, np.negative(sizes)])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(applied(name, x), getattr(np, name)(x), rtol=1e-15)
+    assert np.nanmax(abs(applied(name, x))) == 1
+
+
 def test_normal_draws_have_the_right_law_far_into_the_tails():
     rng, draws = np.random.default_rng(0), np.empty(10_000_000)
     compiled(fill_normal.py_func)(Bits.of(rng), draws)

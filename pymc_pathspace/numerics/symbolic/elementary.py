@@ -1,10 +1,12 @@
-"""The exponential and the logarithm as plain instructions, on a number or a vector of them.
+"""The commonest functions as plain instructions, on a number or a vector of them.
 
 A call of the C library takes one number at a time, and stops a loop from running on vectors.
 These are accurate to a few units in the last place, and treat NaN and infinity as it does.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
@@ -12,6 +14,8 @@ from llvmlite import ir
 _ROOT_HALF_BITS, _ONE_BITS = np.array([0.5**0.5, 1.0]).view(np.int64).tolist()
 #: The leading bits of log(2), whose product with an exponent is exact, and the rest.
 _LOG_TWO = 0.6931471803691238, 1.9082149292705877e-10
+#: Three numbers whose sum is pi, to 160 bits.
+_PI = math.pi, 1.2246467991473532e-16, -2.9947698097183397e-33
 
 
 def instruction(b: ir.IRBuilder, name: str, *args: ir.Value) -> ir.Value:
@@ -43,16 +47,25 @@ def _power_of_two(b: ir.IRBuilder, exponent: ir.Value) -> ir.Value:
     return b.bitcast(b.shl(b.bitcast(b.fadd(exponent, real(2.0**52 + 1023)), word), word(52)), real)
 
 
-def exp(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
-    """With x = k log(2) + r, the series for exp(r) times 2^k."""
-    real = x.type
-    for beyond, bound in (("<", real(-746.0)), (">", real(710.0))):
+def _clipped(b: ir.IRBuilder, x: ir.Value, low: float, high: float) -> ir.Value:
+    for beyond, bound in (("<", x.type(low)), (">", x.type(high))):
         x = b.select(b.fcmp_ordered(beyond, x, bound), bound, x)
-    k = instruction(b, "rint", b.fmul(x, real(1 / math.log(2))))
+    return x
+
+
+def _reduced(b: ir.IRBuilder, x: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+    """With x = k log(2) + r: k, r, and the series for (exp(r) - 1) / r."""
+    k = instruction(b, "rint", b.fmul(x, x.type(1 / math.log(2))))
     for term in _LOG_TWO:
-        x = instruction(b, "fmuladd", k, real(-term), x)
-    rest = polynomial(b, [1 / math.factorial(j) for j in range(1, 14)], x)
-    result = instruction(b, "fmuladd", x, rest, real(1.0))
+        x = instruction(b, "fmuladd", k, x.type(-term), x)
+    return k, x, polynomial(b, [1 / math.factorial(j) for j in range(1, 14)], x)
+
+
+def exp(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The series for exp(r) times 2^k."""
+    real = x.type
+    k, r, rest = _reduced(b, _clipped(b, x, -746.0, 710.0))
+    result = instruction(b, "fmuladd", r, rest, real(1.0))
     # Two factors, since 2^k itself may not be a normal number.
     half = instruction(b, "floor", b.fmul(k, real(0.5)))
     return b.fmul(b.fmul(result, _power_of_two(b, half)), _power_of_two(b, b.fsub(k, half)))
@@ -95,4 +108,30 @@ def log1p(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return b.fadd(log(b, u), b.select(b.fcmp_ordered("==", lost, lost), lost, real(0.0)))
 
 
-FUNCTIONS = {function.__name__: function for function in (exp, small_exp, near_log, log, log1p)}
+def tanh(b: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """With m = exp(2 x) - 1, which is formed without cancellation, m / (m + 2)."""
+    real = x.type
+    k, r, rest = _reduced(b, _clipped(b, b.fadd(x, x), -80.0, 80.0))
+    scale = _power_of_two(b, k)
+    m = instruction(b, "fmuladd", b.fmul(r, scale), rest, b.fsub(scale, real(1.0)))
+    return b.fdiv(m, b.fadd(m, real(2.0)))
+
+
+def _wave(b: ir.IRBuilder, x: ir.Value, lead: float) -> ir.Value:
+    """With x + lead pi = k pi + r, the series for sin(r) times (-1)^k. It suits |x| < 1e14."""
+    real, word = x.type, _integers(x.type)
+    k = instruction(b, "rint", instruction(b, "fmuladd", x, real(1 / math.pi), real(lead)))
+    for term in _PI:
+        x = instruction(b, "fma", b.fsub(k, real(lead)), real(-term), x)
+    square = b.fmul(x, x)
+    rest = polynomial(b, [(-1) ** j / math.factorial(2 * j + 1) for j in range(1, 11)], square)
+    result = _clipped(b, instruction(b, "fmuladd", b.fmul(x, square), rest, x), -1.0, 1.0)
+    sign = b.shl(b.bitcast(b.fadd(k, real(1.5 * 2.0**52)), word), word(63))
+    return b.bitcast(b.xor(b.bitcast(result, word), sign), real)
+
+
+FUNCTIONS: dict[str, Callable[[ir.IRBuilder, ir.Value], ir.Value]] = {
+    **{function.__name__: function for function in (exp, small_exp, near_log, log, log1p, tanh)},
+    "sin": partial(_wave, lead=0.0),
+    "cos": partial(_wave, lead=0.5),
+}
