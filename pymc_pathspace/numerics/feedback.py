@@ -12,7 +12,7 @@ input that differs from group to group, such as a subject's own rate. It acts on
 The pull ``a + K z`` can be written in several forms, which agree to first order; see `Form`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
@@ -32,6 +32,7 @@ from pymc_pathspace.numerics.recursion import (
     Step,
     assign,
 )
+from pymc_pathspace.numerics.shortcut import Shortcut
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import (
     Slot,
@@ -72,11 +73,17 @@ class Form(Enum):
     GUIDED = "For a scalar path: as STATE, with terms that are not linear in it; see `guide`."
     GUIDED_FINELY = "The same with twice the terms, for narrow barriers."
     GUIDED_LIGHTLY = "The same with half the terms, for moves with kicks between frequent data."
+    GUIDED_ROUGHLY = "As GUIDED_LIGHTLY, by the step's shortcut. Its xi is as STRAIGHT's."
 
     @property
     def degree(self) -> int:
         """That of the polynomial in a guided form's pull, and 0 for the others."""
-        return {Form.GUIDED_LIGHTLY: 3, Form.GUIDED: 7, Form.GUIDED_FINELY: 15}.get(self, 0)
+        return 3 if self.light else {Form.GUIDED: 7, Form.GUIDED_FINELY: 15}.get(self, 0)
+
+    @property
+    def light(self) -> bool:
+        """Whether it is a guide for moves with kicks."""
+        return self in (Form.GUIDED_LIGHTLY, Form.GUIDED_ROUGHLY)
 
     @property
     def straight(self) -> bool:
@@ -132,12 +139,39 @@ class Feedback:
         few = form is not Form.FIXED and self._columns(form) <= _MAX_TILED
         return Access.TILES if few else Access.ROW
 
+    def _parts[T](
+        self, of: Callable[[Step, int], T | None], steps: Iterable[Step]
+    ) -> dict[Step, T]:
+        d, m = self.recursion.states, self.recursion.noises
+        return {x: part for x in steps if 0 < m <= d <= _MAX_STRAIGHT and (part := of(x, m))}
+
+    @cached_property
+    def _shortcuts(self) -> dict[Step, Shortcut]:
+        return self._parts(Shortcut.of, self.recursion.steps)
+
     @cached_property
     def _drifts(self) -> dict[Step, Drift]:
-        """Those of the steps that can be straightened."""
-        recursion = self.recursion
-        steps = recursion.steps if 0 < recursion.noises <= recursion.states <= _MAX_STRAIGHT else ()
-        return {step: drift for step in steps if (drift := Drift.of(step, recursion.noises))}
+        """Those of the steps that can be straightened, rough ones included."""
+        rough = (shortcut.step for shortcut in self._shortcuts.values())
+        return self._parts(Drift.of, [*self.recursion.steps, *rough])
+
+    def _shortcut(self, step: Step, form: Form) -> Shortcut | None:
+        """The one that a form takes. Those that are exact to the bit take only a bridge's."""
+        shortcut = self._shortcuts.get(step)
+        if shortcut is None or form in (Form.PRIOR, Form.FIXED):
+            return None
+        return (
+            shortcut if shortcut.is_bridge or form in (Form.STRAIGHT, Form.GUIDED_ROUGHLY) else None
+        )
+
+    def _acting(self, step: Step, form: Form) -> Step:
+        """The step on whose noise the gains act."""
+        shortcut = self._shortcut(step, form)
+        return shortcut.step if shortcut else step
+
+    def takes_shortcuts(self, form: Form) -> bool:
+        """Whether the gains of a form act on some rough step."""
+        return any(self._shortcut(step, form) for step in self.recursion.steps)
 
     @property
     def can_straighten(self) -> bool:
@@ -210,17 +244,22 @@ class Feedback:
         return values([dot(row, [1.0, *eta, *z]) for row in rows]), scale, log_growth
 
     def _steered(self, step: Step, form: Form) -> Step:
-        noise, _, log_jacobian = self._noise(step, form)
+        acting = self._acting(step, form)
+        noise, _, log_jacobian = self._noise(acting, form)
         xi = values([apply("keep", x) for x in noise])
-        *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
-        if form is Form.STRAIGHT and (drift := self._drifts.get(step)) and drift.additive:
+        state = list(with_buffer(acting.state, NOISE, xi))
+        if form is Form.STRAIGHT and (drift := self._drifts.get(acting)) and drift.additive:
             centre, gain, scale = self._unpack(self._dialled(form)[0][: self.width], step)
             rest = centre + times(drift.root, times(scale, reads(NOISE, len(xi))))
             z, slopes = reads(STATE, len(state)), np.eye(len(state))[drift.components] + gain
             for i, first, row in zip(drift.components, rest, slopes, strict=True):
                 state[i] = dot([first, *row], [1.0, *z])
         if form.degree and step.log_weight != 0:
-            state = with_noise_last(step, xi) or state
+            state = with_noise_last(acting, xi) or state
+        if shortcut := self._shortcut(step, form):
+            xi, log_ratio = shortcut.recovered(values(state))
+            log_jacobian += log_ratio
+        (weight,) = with_buffer([step.log_weight], NOISE, xi)
         weight = weight - 0.5 * dot(xi, xi) + log_jacobian
         return Step(tuple(state), weight, record=tuple(xi), log_jacobian=log_jacobian)
 
@@ -269,10 +308,12 @@ class Feedback:
         row = reads(self._gains, self.width)
 
         def convert(step: Step) -> Values:
-            centre, gain, _ = self._unpack(row, step)
-            levels, rest = self._levels(step, form), row[self.gain_columns.stop :]
-            if form.straight and (drift := self._drifts.get(step)):
-                state = values(step.state)[drift.components]
+            (centre, gain, scale), acting = self._unpack(row, step), self._acting(step, form)
+            if shortcut := self._shortcut(step, form):
+                centre, gain, scale = shortcut.gains(centre, gain, scale)
+            levels, rest = self._levels(acting, form), scale[np.triu_indices(len(xi))]
+            if form.straight and (drift := self._drifts.get(acting)):
+                state = values(acting.state)[drift.components]
                 slope, root = jacobian(list(state), list(z)), jacobian(list(state), list(xi))
                 offset = state - times(slope, z) + times(root, centre - xi)
                 pull = slope - np.eye(len(z))[drift.components] + root @ gain
@@ -286,12 +327,23 @@ class Feedback:
         """From fixed gains to this form. Buffers: a path, its xi, the blocks, and both gains."""
         return self._once(self._conversion, form)
 
-    def _inverse(self, form: Form) -> Program:
-        xi = reads(NOISE, self.recursion.noises)
+    def _acted_on(self, step: Step, form: Form) -> Values:
+        """The noise that the gains give, as a function of xi."""
+        shortcut = self._shortcut(step, form)
+        return shortcut.rough_noise if shortcut else reads(NOISE, self.recursion.noises)
 
+    def _roughening(self, form: Form) -> Program:
+        noises = (self._acted_on(step, form) for step in self.recursion.steps)
+        return self.on_path([values([x, *jacobian([x], [read(NOISE, 0)])[0]]) for (x,) in noises])
+
+    def roughening(self, form: Form) -> Program:
+        """For a scalar path: the noise on which the gains act, and its slope in xi."""
+        return self._once(self._roughening, form)
+
+    def _inverse(self, form: Form) -> Program:
         def solve(step: Step) -> Values:
-            noise, scale, _ = self._noise(step, form)
-            misfit = xi - with_buffer(noise, NOISE, np.zeros(len(xi)))
+            noise, scale, _ = self._noise(self._acting(step, form), form)
+            misfit = self._acted_on(step, form) - with_buffer(noise, NOISE, np.zeros(len(noise)))
             return Triangular(scale[::-1, ::-1], values([])).solve(misfit[::-1])[::-1]
 
         inputs = self.variant(form).inputs(Access.ROW)
@@ -320,8 +372,9 @@ class Feedback:
         return self._once(self._local_dials, Form.PRIOR)
 
     def _units(self, form: Form) -> Program:
-        return self.on_path([self._levels(step, form) for step in self.recursion.steps])
+        steps = (self._acting(step, form) for step in self.recursion.steps)
+        return self.on_path([self._levels(step, form) for step in steps])
 
-    def levels(self) -> Program:
+    def levels(self, form: Form) -> Program:
         """The unit in which each row's guided pull is written."""
-        return self._once(self._units, Form.GUIDED)
+        return self._once(self._units, form)

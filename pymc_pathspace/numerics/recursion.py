@@ -20,6 +20,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     Slot,
     Value,
     externals,
+    ordered,
     read,
     reads,
     slots,
@@ -33,7 +34,7 @@ type Indices = NDArray[np.int64]
 
 #: Buffers that a step reads: the state before it, its noise, and then its blocks in order.
 STATE, NOISE, FIRST_BLOCK = 0, 1, 2
-#: Stands for the state after the step, in `Step.coordinates`.
+#: Stands for the state after the step, in `Step.coordinates` and in a stack's drivers.
 NEXT = -1
 #: Up to this many states, the adjoint is faster if it forms the Jacobian of a step.
 _MAX_EXPLICIT = 3
@@ -63,6 +64,8 @@ class Step(NamedTuple):
     gaussian: tuple[Value, ...] = ()
     #: ...and as a function of the `NEXT` state.
     coordinates: tuple[Value, ...] = ()
+    #: A cheaper state with nearly the same law, if the scheme has one; see `shortcut`.
+    rough: tuple[Value, ...] = ()
     #: Values to store for each row. They carry no gradient.
     record: tuple[Value, ...] = ()
     #: The part of `log_weight` that a change of variables added, and so is not the model's.
@@ -211,12 +214,12 @@ class Recursion:
             gradient = pullback(results, weights, own + [read(*slot) for slot in used])
             if self.states <= _MAX_EXPLICIT:
                 # The same values, by the Jacobian, which need not wait for the next row.
-                late, known = (
-                    reads(carried, self.states),
-                    [*reads(d_path, self.states), weights[-1]],
-                )
-                for i, column in enumerate(jacobian(results, own[: self.states]).T):
-                    gradient[i] = total([*(column * known), *(column[:-1] * late)])
+                z, known = own[: self.states], [*reads(d_path, self.states), weights[-1]]
+                slopes, rest = jacobian(results, z), gradient[self.states :]
+                modes = pullback(results, known, z), known @ slopes
+                early = min(modes, key=lambda x: len(ordered([*x, *slopes[:-1].ravel(), *rest])))
+                for i, column in enumerate(slopes[:-1].T):
+                    gradient[i] = total([early[i], *(column * reads(carried, self.states))])
             sums = [slot._replace(buffer=targets[slot.buffer]) for slot in used]
             return (
                 assign(carried, gradient[: self.states])

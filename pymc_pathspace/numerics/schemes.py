@@ -129,8 +129,9 @@ def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     mean and the variance, but for those in f'''. The order stays 2, since a step is not skewed.
     """
     y, drift, sigma = equation.in_chart(state)
-    centre = y + (0.5 * h) * drift(y, 0.5)
-    plain = Transition.of(y, apply("sqrt", h) * sigma(y, 0.5))
+    first = drift(y, 0.5)
+    centre = y + (0.5 * h) * first
+    plain = Transition.of(y + h * first, apply("sqrt", h) * sigma(y, 0.5))
     slope, root, bends = drift(centre, 0.5), plain.root.copy(), []
     matrix = _constant_jacobian(drift, len(y))
     for j, column in enumerate(plain.root.T):
@@ -153,7 +154,7 @@ def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
             turn = move * (bend[0] * per_square)
             terms = _next_terms(h, move, l, rise[0] * (l * per_square), turn, bend[0])
         mean, root = mean + terms[0], root + terms[1]
-    return plain._replace(mean=mean, root=root)
+    return plain._replace(mean=mean, root=root, rough=plain if matrix is None else None)
 
 
 def lognormal(equation: Equation, state: Values, h: Value) -> Transition:

@@ -109,7 +109,7 @@ def _independent(fitter: Fitter, mode: Mode) -> Choice | None:
 
 def _curved(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial | None:
     """In place of a straight form that does poorly or has little to do, one that is flatter."""
-    if own.tuner.angle < 0.5 or -own.kernel.reference.steering.log_determinant < 2:
+    if own.tuner.angle < 0.5 or -mode.steering.log_determinant < 2:
         rival = own.rival(fitter.fitted(mode, widths, straight=False))
         if rival and is_flatter(rival, own, 5):
             rival.run()
@@ -117,16 +117,15 @@ def _curved(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial | No
     return None
 
 
-def _broader(fitter: Fitter, own: Trial, widths: Array, straight: bool) -> tuple[Trial, Kind]:
+def _broader(
+    fitter: Fitter, own: Trial, mode: Mode, widths: Array, straight: bool
+) -> tuple[Trial, Kind]:
     """A Gaussian at one mode is too narrow for a broad or two-humped posterior.
 
     So try a broad reference if the fit adds little to the prior, or shows signs of trouble.
     """
-    steering, frame = own.kernel.reference
-    information, troubled = (
-        -steering.log_determinant,
-        own.tuner.angle < 0.4 or any(frame.stretches > 1),
-    )
+    information = -mode.steering.log_determinant
+    troubled = own.tuner.angle < 0.4 or any(own.kernel.reference.frame.stretches > 1)
     # The prior has no dials, so a scale that the data inform would make a funnel with it.
     needs_dials = fitter.target.has_dials and information > 0.2
     if straight and troubled:
@@ -234,7 +233,7 @@ def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Ch
             return driftless.choice("brownian")
         straight, hard = kernel.reference.steering.form.straight, best.tuner.angle < _EASY
         if not straight:
-            best, kind = _broader(fitter, best, widths, straight)
+            best, kind = _broader(fitter, best, mode, widths, straight)
         guided = _kicked_guide(fitter, best, mode, widths) if glide and trajectories else None
         hard &= not (guided and guided.angle > _EASY)
         if glide and hard and target.parameters and controllable(target):
@@ -244,7 +243,7 @@ def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Ch
             return guided
         if straight:
             best = _curved(fitter, best, mode, widths) or best
-            best, kind = _broader(fitter, best, widths, straight)
+            best, kind = _broader(fitter, best, mode, widths, straight)
     if compare and trajectories and not target.fixed:
         return _settled(best, kind, glide)
     return best.choice(kind)

@@ -1,12 +1,15 @@
 """Run several recursions on one grid as one, so that the reference sees how they are coupled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_pathspace.numerics.recursion import (
     FIRST_BLOCK,
+    NEXT,
     NOISE,
     STATE,
     Recursion,
@@ -20,6 +23,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     read,
     reads,
     slots,
+    substitute,
     total,
 )
 
@@ -50,26 +54,40 @@ def stack(members: Sequence[Member]) -> Recursion:
     places = [(i, b) for i, member in enumerate(members) for b in member.own_blocks]
 
     def combine(kinds: tuple[int, ...]) -> Step:
+        steps = [member.recursion.steps[kind] for member, kind in zip(members, kinds, strict=True)]
         parts: list[Step] = []
 
-        def relocate(slot: Slot) -> Value | None:
-            i, block = len(parts), slot.buffer - FIRST_BLOCK
-            if slot.buffer in (STATE, NOISE):
-                return read(slot.buffer, (states, noises)[slot.buffer][i] + slot.column)
+        def relocate(i: int, solved: bool, slot: Slot) -> Value | None:
+            block = slot.buffer - FIRST_BLOCK
+            if block < 0:
+                return read(
+                    slot.buffer, (noises if slot.buffer == NOISE else states)[i] + slot.column
+                )
             if (driver := members[i].drivers.get(block)) is None:
                 return read(FIRST_BLOCK + places.index((i, block)), slot.column, slot.lag)
             if slot.lag:
                 return read(STATE, states[driver] + slot.column)
+            if solved:
+                return read(NEXT, states[driver] + slot.column)
             return apply("keep", parts[driver].state[slot.column])
 
-        for member, kind in zip(members, kinds, strict=True):
-            step = member.recursion.steps[kind]._replace(gaussian=(), coordinates=())
-            parts.append(_with_all_noise(step, member.recursion.noises).substitute(relocate))
+        def for_shortcut(fields: Iterable[tuple[Value, ...]]) -> tuple[Value, ...]:
+            """Each member's expressions, given the next states of its drivers."""
+            moved = (substitute(own, partial(relocate, i, True)) for i, own in enumerate(fields))
+            return tuple(chain.from_iterable(moved)) if any(x.rough for x in steps) else ()
+
+        for i, step in enumerate(steps):
+            bare = step._replace(gaussian=(), coordinates=(), rough=())
+            whole = _with_all_noise(bare, members[i].recursion.noises)
+            parts.append(whole.substitute(partial(relocate, i, False)))
         return Step(
             state=tuple(x for part in parts for x in part.state),
             log_weight=total(part.log_weight for part in parts),
             residual=tuple(x for part in parts for x in part.residual),
             potential=total(part.potential for part in parts),
+            gaussian=for_shortcut(step.gaussian for step in steps),
+            coordinates=for_shortcut(step.coordinates for step in steps),
+            rough=for_shortcut(step.rough or step.state for step in steps),
         )
 
     keys, kinds = number_kinds([member.recursion.kinds for member in members])

@@ -23,6 +23,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     reads,
     total,
     values,
+    with_buffer,
 )
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -60,6 +61,8 @@ class Transition(NamedTuple):
     root: Values
     #: The components that noise enters directly, and that can therefore be pinned.
     random: tuple[int, ...]
+    #: A cheaper transition that is nearly the same; see `shortcut`.
+    rough: Transition | None = None
 
     @classmethod
     def of(cls, mean: Any, root: Any = None) -> Transition:
@@ -133,6 +136,13 @@ class Triangular(NamedTuple):
         """The log density of N(0, lower lower') at ``lower @ standardised``."""
         scale = total(apply("log", apply("fabs", x)) for x in np.diagonal(self.lower))
         return -0.5 * dot(standardised, standardised) - scale - len(self.lower) * LOG_ROOT_TWO_PI
+
+
+def standardise(affine: Any, result: Any, noises: int) -> tuple[Triangular, Values]:
+    """The root of an affine function of the noise, and in its basis the noise for a result."""
+    factor = Triangular.of(jacobian(list(affine), list(reads(NOISE, noises))))
+    misfit = values(result) - with_buffer(affine, NOISE, np.zeros(noises))
+    return factor, factor.solve(misfit)
 
 
 def _step(

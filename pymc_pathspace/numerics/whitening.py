@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from pymc_pathspace.numerics.recursion import (
     FIRST_BLOCK,
     NEXT,
@@ -25,7 +23,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     with_buffer,
 )
 from pymc_pathspace.numerics.symbolic.loop import Access
-from pymc_pathspace.numerics.transition import Triangular, times
+from pymc_pathspace.numerics.transition import standardise, times
 
 
 def whitening(recursion: Recursion, complete: bool = False) -> Recursion:
@@ -36,17 +34,14 @@ def whitening(recursion: Recursion, complete: bool = False) -> Recursion:
     `complete` is set: then this recursion has noise too, and that fills it in.
     """
     path = FIRST_BLOCK + len(recursion.blocks)
-    noise, zero = list(reads(NOISE, recursion.noises)), np.zeros(recursion.noises)
+    noise = list(reads(NOISE, recursion.noises))
 
     def from_path(slot: Slot) -> Value | None:
         lags = {STATE: 1, NEXT: 0}
         return read(path, slot.column, lags[slot.buffer]) if slot.buffer in lags else None
 
     def invert(step: Step) -> Step:
-        factor = Triangular.of(jacobian(step.gaussian, noise))
-        standardised = factor.solve(
-            values(step.coordinates) - with_buffer(step.gaussian, NOISE, zero)
-        )
+        factor, standardised = standardise(step.gaussian, step.coordinates, recursion.noises)
         found = times(factor.basis.T, standardised)
         slopes = jacobian(step.coordinates, list(reads(NEXT, recursion.states)))
         stretch = total(apply("log", total(row)) for row in slopes)

@@ -108,14 +108,21 @@ class _Assembler:
         return Pin(components, state)
 
     def step(self, role: int, pattern: int, lands: int) -> Step:
-        dynamics, state = self.dynamics, reads(STATE, self.size)
+        dynamics = self.dynamics
         if role == _Role.PADDING:
-            return Step(tuple(state))
+            return Step(tuple(reads(STATE, self.size)))
         free, chart = dynamics.step, dynamics.chart or self.plain
         if role == _Role.START:
             free, chart = dynamics.start, self.plain
         elif role == _Role.FINAL:
             free = dynamics.final or free
+        step = self._taken(free, chart, pattern, lands)
+        if free.rough is None:
+            return step
+        return step._replace(rough=self._taken(free.rough, chart, pattern, lands).state)
+
+    def _taken(self, free: Transition, chart: Chart, pattern: int, lands: int) -> Step:
+        dynamics, state = self.dynamics, reads(STATE, self.size)
         if not pattern:
             return free_step(free, chart)
         pin, exact = self._pin(pattern, free), dynamics.exact

@@ -28,7 +28,7 @@ def one_step_error(step, case, h):
     """The error in the mean of a test function, whose order is one more than the scheme's."""
     drift, sigma, lower, start, f, exact = case
     equation = scalar_equation(drift, sigma, 0.0, h, lower)
-    mean, root, _ = step(equation, values([start]), h)
+    mean, root, *_ = step(equation, values([start]), h)
     ends = [equation.chart.state(mean + root[:, 0] * xi).item() for xi in POINTS]
     return abs(f(np.array(ends)) @ WEIGHTS / WEIGHTS.sum() - exact(h))
 
@@ -119,7 +119,7 @@ def test_runge_kutta_with_all_stages_at_one_time_has_order_one():
 def test_a_scalar_midpoint_step_has_its_mean_and_variance_to_third_order():
     def errors(h):
         equation = scalar_equation(lambda x, t: 1 - x * x, lambda x, t: 0.8, 0.0, h)
-        (mean,), ((root,),), _ = midpoint(equation, values([0.4]), h)
+        (mean,), ((root,),), *_ = midpoint(equation, values([0.4]), h)
         # The generator maps polynomials to polynomials, so its series gives the exact moments.
         exact = []
         for power in (1, 2):

@@ -11,7 +11,7 @@ from benchmarks.untuned import coupled
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.search import Search
 from pymc_pathspace.numerics.fitting.smoother import Mode
-from pymc_pathspace.numerics.fitting.steering import straight_form
+from pymc_pathspace.numerics.fitting.steering import steer, straight_form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.moves import Move
@@ -27,6 +27,24 @@ def two_wells():
             lambda x, t: [2 * x[0] * (1 - x[0] ** 2), x[0] - x[1] ** 3], [[s, 0], [0.3, 1]], [1, 0]
         )
         pm.Normal("y", well.prior("x", grid)[-1], 0.3, observed=[-1.0, 0.0])
+    return model
+
+
+def pinned_well():
+    with pm.Model() as model:
+        a, s = pm.LogNormal("a", 0, 0.3), pm.LogNormal("s", 0, 0.3)
+        well = ps.Diffusion(lambda x, t: a * x * (1 - x**2), s, 1.0)
+        x = well.prior("x", ps.Grid(0, 3, 30), through=([1.0, 2.0], [0.2, -1.0]))
+        pm.Normal("y", x[-1], 0.3, observed=-0.5)
+    return model
+
+
+def driven_well():
+    grid = ps.Grid(0, 2, 20)
+    with pm.Model() as model:
+        v = ps.OrnsteinUhlenbeck(1.0, pm.LogNormal("s", 0, 0.3), start=0.0).prior("v", grid)
+        well = ps.Diffusion(lambda x, t: x - x**3 + pm.math.sin(grid.at(v, t)), 0.7, 1.0)
+        pm.Normal("y", well.prior("x", grid)[10::10], 0.3, observed=[0.0, -1.0])
     return model
 
 
@@ -63,7 +81,11 @@ def started(model):
         (lambda: PROBLEMS["unknown_noise"].build(400), "guided", Form.GUIDED),
         (lambda: PROBLEMS["state_noise"].build(400), "lightly_guided", Form.GUIDED_LIGHTLY),
         (two_wells, "brownian", Form.STRAIGHT),
-        (own_wells, "lightly_guided", Form.GUIDED_LIGHTLY),
+        (own_wells, "lightly_guided", Form.GUIDED_ROUGHLY),
+        (own_wells, "brownian", Form.STRAIGHT),
+        (pinned_well, "lightly_guided", Form.GUIDED_ROUGHLY),
+        (pinned_well, "guided", Form.GUIDED),
+        (driven_well, "brownian", Form.STRAIGHT),
         (own_rates, "lightly_guided", Form.GUIDED_LIGHTLY),
         (lambda: own_wells(scheme="euler"), "brownian", Form.STRAIGHT),
     ],
@@ -95,6 +117,27 @@ def test_the_energy_its_gradient_and_the_inverse_are_those_of_the_map(build, kin
     np.testing.assert_allclose(kernel.state.force, slopes[:, -1], rtol=1e-4, atol=1e-4)
     assert kernel.move_to(0 * w) and kernel.resume(snapshot)
     np.testing.assert_allclose(kernel.state.w, w, atol=1e-6)
+
+
+@pytest.mark.parametrize("build", [two_wells, driven_well, pinned_well, own_wells])
+def test_a_shortcut_keeps_the_gaussian_that_was_fitted(build):
+    chain = started(build())[1]
+    target, smoother = chain.target, chain._fitter.smoother
+    mode = smoother.fit(target.theta_of(chain.snapshot), chain.snapshot.copy())
+    form = Form.NOISE if build is pinned_well else Form.STRAIGHT
+    assert target.stacks[0].feedback.takes_shortcuts(form)
+
+    def root(steering):
+        binding, paths = target.bind(steering, snapshot=True), []
+        for eta in 1e-6 * np.eye(target.size - target.parameters + 1)[:, 1:]:
+            target.position[:] = [*target.theta_of(mode.snapshot), *eta]
+            assert binding()
+            paths.append(target.paths_of(target.snapshot)[0].flatten())
+        np.testing.assert_allclose(paths[0], target.paths_of(mode.snapshot)[0].ravel(), atol=1e-9)
+        return (paths[1:] - paths[0]) / 1e-6
+
+    true, rough = root(mode.steering), root(steer(target, mode, form))
+    np.testing.assert_allclose(rough.T @ rough, true.T @ true, atol=1e-5)
 
 
 def test_coupled_wells_lose_their_drift_but_a_chaotic_path_keeps_it():

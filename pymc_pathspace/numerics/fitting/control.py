@@ -253,6 +253,14 @@ class Controller:
             self.states = states[0] + spacing * np.linspace(low, high, _STATES)
         return bool(narrowed)
 
+    def _roughen(self, form: Form, states: Array, means: Array, sds: Array) -> None:
+        """Turn a policy at some states, by row, into one for the rough noise."""
+        found, loop = np.empty((len(states), 2)), self.feedback.roughening(form)
+        for before, mean, sd in zip(states.T, means.T, sds.T, strict=True):
+            buffers = [np.roll(before, -1), mean.copy(), *self.target.blocks[0], found]
+            run(loop.address, self.feedback.recursion.segments, buffers)
+            mean[:], sd[:] = found[:, 0], sd * abs(found[:, 1])
+
     def fit(self, form: Form, theta: Array, near: Array) -> Mode | None:
         """The gains of a guided form for these parameters, in the windows of the first call."""
         solved, target = self._solve(theta), self.target
@@ -272,7 +280,10 @@ class Controller:
         _interpolate(policy.sd, places, sds)
         near = near.copy()
         target.theta_of(near)[:] = theta
-        means *= target.along(near, 0, self.feedback.levels(), 1)
+        levels = target.along(near, 0, self.feedback.levels(form), 1)
+        if self.feedback.takes_shortcuts(form):
+            self._roughen(form, np.clip(low + spacing * places, low, states[-1]), means, sds)
+        means *= levels
         pull = means @ _projection(form.degree, count)
         scale = sds @ _projection(guide.scale_degree(form.degree), count)
         slope = np.minimum(means @ _projection(1, count)[:, 1:], 0.0)

@@ -16,7 +16,13 @@ from pymc_pathspace.numerics.fitting.curvature import (
 )
 from pymc_pathspace.numerics.fitting.low_rank import Correction, correction
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
-from pymc_pathspace.numerics.fitting.steering import curved_form, sparse, steer, straight_form
+from pymc_pathspace.numerics.fitting.steering import (
+    curved_form,
+    light_form,
+    sparse,
+    steer,
+    straight_form,
+)
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.skew import fit_skews
@@ -222,7 +228,8 @@ class Fitter:
 
     def lightly_guided(self, snapshots: list[Array], widths: Array) -> Reference | None:
         """A guide for moves with kicks. Its curvature at one path says little, so is let be."""
-        guide, theta = self.guided(snapshots, widths, Form.GUIDED_LIGHTLY), snapshots[-1]
+        form = light_form(self.target, Mode(snapshots[-1], self.target.prior))
+        guide, theta = self.guided(snapshots, widths, form), snapshots[-1]
         return guide and self._framed(guide.steering, self.target.theta_of(theta), widths, None)
 
     def guided_again(
@@ -236,7 +243,7 @@ class Fitter:
             centre = snapshots[-1].copy()
             self.target.theta_of(centre)[:] = mean
             last = self.guided([*snapshots, centre], frame.scale, form) or last
-        if form is Form.GUIDED_LIGHTLY:
+        if form.light:
             return self._framed(last.steering, mean, frame.scale, draws)
         return last._replace(frame=frame)
 

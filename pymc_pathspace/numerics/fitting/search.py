@@ -71,7 +71,7 @@ class Search:
         form = self._form(mode)
         steering = steer(self.target, mode, form) if form.straight else mode.steering
         energy, _ = Averaged(self.target, steering, positions, horizons)()
-        energy -= mode.steering.log_determinant + 0.5 * float(self.noise @ self.noise)
+        energy -= steering.log_determinant + 0.5 * float(self.noise @ self.noise)
         return Estimate(mode, energy) if energy < np.inf else None
 
     def _moved(self, theta: Array, near: Array, horizons: Horizons) -> Estimate | None:

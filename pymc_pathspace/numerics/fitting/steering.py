@@ -47,6 +47,13 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
     return form
 
 
+def light_form(target: Target, mode: Mode) -> Form:
+    """The guided form for kicks that suits a mode."""
+    rough = target.stacks[0].feedback.takes_shortcuts(Form.GUIDED_ROUGHLY)
+    safe = rough and straight_form(target, mode) is Form.STRAIGHT
+    return Form.GUIDED_ROUGHLY if safe else Form.GUIDED_LIGHTLY
+
+
 def sparse(steering: Steering) -> Steering:
     """The same gains, with a note of their columns of zeros if those are most of them.
 
@@ -62,8 +69,9 @@ def sparse(steering: Steering) -> Steering:
 def _converted(target: Target, mode: Mode, form: Form) -> dict[int, Array]:
     found = _present(mode)
     for i, gains in found.items():
-        if form is not Form.NOISE and not form.degree:
-            loop = target.stacks[i].feedback.conversion(form)
+        feedback = target.stacks[i].feedback
+        if not form.degree and (form is not Form.NOISE or feedback.takes_shortcuts(form)):
+            loop = feedback.conversion(form)
             found[i] = target.along(mode.snapshot, i, loop, gains.shape[1], gains)
     return found
 
@@ -135,6 +143,7 @@ def steer(
     changes = [_changes(target, mode, form, fit, shift) for shift in shifts]
     sensitivities, sums = 1e-3 / widths[dials], np.zeros(len(dials))
     every: list[Array | None] = [None] * len(target.stacks)
+    log_determinant = 0.0
     for i, gains in _converted(target, mode, form).items():
         feedback, own = target.stacks[i].feedback, [change[i] for change in changes]
         slopes, last = [change.gains for change in own[: len(dials)]], []
@@ -148,6 +157,7 @@ def steer(
             slope /= widths[dials[j]]
             sensitivities[j] = max(sensitivities[j], _sensitivity(feedback, gains, slope))
             sums[j] += slope[:, feedback.diagonal_columns].sum()
+        log_determinant += np.log(gains[:, feedback.diagonal_columns]).sum()
         every[i] = tiled(np.hstack([gains, *slopes, *last]), feedback.access(form))
     turning = np.array([theta[dials], 1 / sensitivities, sums])
-    return Steering(form, tuple(every), turning, mode.steering.log_determinant)
+    return Steering(form, tuple(every), turning, log_determinant)
