@@ -6,9 +6,10 @@ wait for each other; some blocks apart, the processor overlaps them.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
 from pymc_pathspace.numerics.symbolic.expression import Slot
 from pymc_pathspace.numerics.symbolic.instructions import DOUBLE, INTEGER, VECTOR
@@ -21,6 +22,7 @@ _DELAY, _RING = 2, 8
 _NARROW = 4
 #: With more operations in the second stage, the loop around them costs nothing.
 _MAX_UNROLLED = 20
+_MASKS_ARE_FREE = binding.get_host_cpu_features().get("avx512f", False)
 
 
 class _Block:
@@ -41,6 +43,16 @@ class _Block:
         lanes = ir.VectorType(INTEGER, count)([i // width for i in range(count)])
         start, size = (b.sub(row, self.segment.first) for row in (self.base, self.segment.end))
         return b.icmp_unsigned("<", b.add(b.splat(start, count), lanes), b.splat(size, count))
+
+    def either(self, plain: Callable[[], Any], masked: Callable[[], Any]) -> None:
+        """Write masked code, and where masks are slow, plain code for a whole block."""
+        if _MASKS_ARE_FREE:
+            masked()
+            return
+        with self.b.if_else(self.is_whole, likely=True) as branches:
+            for branch, write in zip(branches, (plain, masked), strict=True):
+                with branch:
+                    write()
 
     def room(self, x: Any, lane: ir.Value | None = None) -> ir.Value:
         """Where a value waits for a later stage: the vector, or one lane of it."""
@@ -79,7 +91,12 @@ class _Block:
         start = x.tag._replace(column=0)
         if start not in self._loaded:
             pointer = self.memory.address(start, self.base)
-            self._loaded[start] = b.masked_load(pointer, self.mask(width))
+            room = b.local(ir.VectorType(DOUBLE, LANES * width))
+            self.either(
+                lambda: b.store(b.load(b.bitcast(pointer, room.type), align=8), room),
+                lambda: b.store(b.masked_load(pointer, self.mask(width)), room),
+            )
+            self._loaded[start] = b.load(room)
         return b.shuffle([self._loaded[start]], range(x.tag.column, LANES * width, width))
 
     def store(self, buffer: int, columns: dict[int, ir.Value]) -> None:
@@ -89,12 +106,10 @@ class _Block:
         if len(columns) == width <= _NARROW:
             order = (i + LANES * column for i in range(LANES) for column in range(width))
             rows = b.shuffle([columns[column] for column in range(width)], order)
-            # Without AVX-512, a masked store takes many times as long as a plain one.
-            with b.if_else(self.is_whole, likely=True) as (whole, part):
-                with whole:
-                    b.store(rows, b.bitcast(start, rows.type.as_pointer()), align=8)
-                with part:
-                    b.masked_store(rows, start, self.mask(width))
+            self.either(
+                lambda: b.store(rows, b.bitcast(start, rows.type.as_pointer()), align=8),
+                lambda: b.masked_store(rows, start, self.mask(width)),
+            )
             return
         mask, spare = self.mask(), b.local(DOUBLE, width)
         for i in range(LANES):
@@ -166,10 +181,11 @@ class Pipeline:
         block.vectors |= {x: b.load(register) for x, register in self._sums.items()}
         for x in plan.late:
             block.vectors[x] = b.operation(x, block.vector)
-        for x, register in self._sums.items():
-            b.store(
-                b.select(block.mask(), block.vector(plan.updates[x]), block.vector(x)), register
-            )
+        sums = [(block.vector(plan.updates[x]), block.vector(x), at) for x, at in self._sums.items()]
+        block.either(
+            lambda: [b.store(new, at) for new, _, at in sums],
+            lambda: [b.store(b.select(block.mask(), new, old), at) for new, old, at in sums],
+        )
         buffers = defaultdict[int, dict[int, ir.Value]](dict)
         for slot, value in plan.stores:
             buffers[slot.buffer][slot.column] = block.vector(value)
