@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Variable, graph_replace
+from pytensor.graph import Variable, clone_replace, graph_replace, rewrite_graph
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -16,6 +16,16 @@ from pymc_pathspace.graph.solve import Solve
 from pymc_pathspace.numerics.moves import Sink
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Target
+
+
+def _is_same(x: Variable, path: Variable) -> bool:
+    """Whether two paths are equal, although PyMC writes -a or a / b otherwise in a density."""
+    if x.owner.op != path.owner.op:
+        return False
+    if equal_computations([x], [path]):
+        return True
+    first, second = rewrite_graph(clone_replace([x, path]))
+    return equal_computations([first], [second])
 
 
 class SnapshotRecorder:
@@ -53,7 +63,7 @@ class SnapshotRecorder:
             if x.owner and isinstance(x.owner.op, Solve):
                 for path, i, columns in posterior.paths:
                     # One law may be solved for other parameters too, as in a counterfactual.
-                    if equal_computations([x], [path]):
+                    if _is_same(x, path):
                         known[x] = columns_of((i, "path"), columns, x)
         graphs = graph_replace(graphs, known, strict=False)
         outputs = {variable.name: graph for variable, graph in zip(variables, graphs, strict=True)}

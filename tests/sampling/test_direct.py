@@ -9,6 +9,7 @@ from pytensor.graph import graph_replace
 from pytensor.raise_op import Assert
 
 import pymc_pathspace as ps
+from pymc_pathspace.graph.recorder import SnapshotRecorder
 from pymc_pathspace.sampling.direct import Run
 from tests.moments import run
 
@@ -35,6 +36,15 @@ def test_the_result_is_that_of_pymcs_loop_and_a_counterfactual_is_solved_again()
         assert direct[name].dataset.dtypes == group.dataset.dtypes
     found = direct.posterior
     np.testing.assert_allclose(found["faster"], np.exp(-2 * found["k"]), rtol=1e-3)
+
+
+def test_a_path_is_copied_although_pymc_rewrites_its_parameters():
+    with pm.Model() as model:
+        k = pm.LogNormal("k")
+        x = ps.Diffusion(lambda x, t: -k * x, 1 / k, 0.0).prior("x", ps.Grid(0, 1, 16))
+        pm.Normal("y", x[-1], 1.0, observed=1.0)
+    recorder = SnapshotRecorder(model, ps.PathHMC(model=model).posterior, [x], mode=None)
+    assert (0, "path") in recorder.function.input_keys
 
 
 @pytest.mark.parametrize("cores", [1, 2])

@@ -181,7 +181,9 @@ class Pipeline:
         block.vectors |= {x: b.load(register) for x, register in self._sums.items()}
         for x in plan.late:
             block.vectors[x] = b.operation(x, block.vector)
-        sums = [(block.vector(plan.updates[x]), block.vector(x), at) for x, at in self._sums.items()]
+        sums = [
+            (block.vector(plan.updates[x]), block.vector(x), at) for x, at in self._sums.items()
+        ]
         block.either(
             lambda: [b.store(new, at) for new, _, at in sums],
             lambda: [b.store(b.select(block.mask(), new, old), at) for new, old, at in sums],
