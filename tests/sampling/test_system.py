@@ -1,15 +1,14 @@
 """Real signals and memory caps, each in a forked process that inherits the compiled model."""
 
-import _thread
+import ctypes
 import multiprocessing
-import operator
 import os
 import resource
 import signal
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
 
+import numba
 import numpy as np
 import psutil
 import pymc as pm
@@ -18,7 +17,7 @@ import pytest
 
 import pymc_pathspace as ps
 from pymc_pathspace.graph.native import NativeFunction, raise_interrupt
-from pymc_pathspace.numerics.binding import ENTRY
+from pymc_pathspace.numerics.binding import invoke
 from tests.moments import run
 
 FORK = multiprocessing.get_context("fork")
@@ -109,11 +108,15 @@ def test_ctrl_c_on_the_way_into_a_black_box_is_kept():
     x = pt.dscalar()
     function = NativeFunction({"x": x}, {"y": x}, mode="FAST_COMPILE")
     binding = function.bind({"x": np.ones(())}, {})
+    interrupt = ctypes.cast(ctypes.pythonapi.PyErr_SetInterruptEx, ctypes.c_void_p).value
+
+    @numba.njit("int64(int64, int64, int64)")
+    def kernel(interrupt, address, table):
+        invoke(interrupt, (2,))  # SIGINT
+        return invoke(address, (table,))
 
     def call():
-        # No bytecode runs between the two calls, just as none does inside a kernel.
-        calls = [_thread.interrupt_main, partial(ENTRY(binding.address), binding.table_address)]
-        first, held = list(map(operator.call, calls))[1], binding()
+        first, held = kernel(interrupt, binding.address, binding.table_address), binding()
         with pytest.raises(KeyboardInterrupt):
             raise_interrupt()
         return first, held, binding()
