@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError, grad
 from pytensor.graph import Apply, FunctionGraph, Variable, clone_replace
@@ -101,9 +102,27 @@ def _is_path(model: Any, value: Variable) -> bool:
     return isinstance(model.rvs_to_transforms[model.values_to_rvs[value]], Whitening)
 
 
+def _solved_in(density: Variable, noise: Variable) -> Variable:
+    """The path that its own density solves for."""
+    solves = (x.owner for x in ancestors([density]) if x.owner and isinstance(x.owner.op, Solve))
+    return next(node.outputs[0] for node in solves if node.inputs[NOISE_INPUT] is noise)
+
+
 def _log_densities(model: Any) -> FunctionGraph:
     """A graph with an output for each free variable, then for each observed one and Potential."""
-    factors = model.logp(model.free_RVs + model.observed_RVs + model.potentials, sum=False)
+    factors = model.logp(model.free_RVs + model.observed_RVs, sum=False)
+    # PyMC rewrites a path's parameters in these but not in a Potential, which would then hold a
+    # second copy of the path.
+    paths = {
+        rv: _solved_in(factor, value)
+        for rv, value, factor in zip(model.free_RVs, model.value_vars, factors, strict=False)
+        if _is_path(model, value)
+    }
+    factors = factors + replace_rvs_by_values(
+        model.potentials,
+        rvs_to_values=model.rvs_to_values | paths,
+        rvs_to_transforms=model.rvs_to_transforms | dict.fromkeys(paths),
+    )
     terms = [pt.as_tensor(factor, allow_xtensor_conversion=True).sum() for factor in factors]
     graph = FunctionGraph(outputs=terms, clone=True, copy_inputs=False)
     MergeOptimizer().rewrite(graph)
@@ -209,6 +228,7 @@ class Posterior:
                 new = path[..., states : states + own.states].reshape(old.type.shape)
             parts.append((old, new))
             if own.noises:
+                assert node.inputs[NOISE_INPUT].name not in self.noises, "a path is solved twice"
                 self.noises[node.inputs[NOISE_INPUT].name] = i, slice(noises, noises + own.noises)
             states, noises = states + own.states, noises + own.noises
         graph.replace_all(parts[::-1], import_missing=True)

@@ -25,6 +25,21 @@ def black_box(function):
     return wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda x: np.asarray(function(x)))
 
 
+@pytest.mark.parametrize("end", [None, 2.0])
+def test_a_potential_sees_the_path_whose_parameters_pymc_rewrites(end):
+    with pm.Model() as model:
+        drag = pm.Normal("drag")
+        process = ps.Diffusion(lambda x, t: -drag + 0 * x, 1.0, 0.0, end=end)
+        x = process.prior("x", GRID)
+        pm.Potential("y", -0.5 * ((x[16] - 1.5) / 0.2) ** 2)
+    # The drag, and the path at the times 1/2 and 1.
+    covariance = np.array([[1, -0.5, -1], [-0.5, 0.75, 1], [-1, 1, 2]])
+    design, y = (np.eye(3)[1:2], [1.5]) if end is None else (np.diag([0, 1, 1e6])[1:], [1.5, 2e6])
+    mean, sd = gaussian_posterior(np.zeros(3), covariance, design, y, 0.2)
+    found = run(model).posterior
+    assert_moments(np.stack([found["drag"], found["x"][..., 16]], axis=-1), mean[:2], sd[:2])
+
+
 @pytest.mark.parametrize(("noise", "mean", "variance"), [(1, 0.5, 0.5), (2, 0.2, 0.8)])
 def test_the_prior_counts_once_and_the_acceptance_has_the_right_sign(noise, mean, variance):
     model = one_observation(lambda x: -0.5 * ((x - 1) / noise) ** 2)
