@@ -30,8 +30,8 @@ from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.state import Model, State, evaluate, is_finite
 from pymc_pathspace.numerics.target import ENERGY, LOG_DENSITY, LOG_LIKELIHOOD
 
-#: A share of the single steps are shorter, which get into stiff tails and out again.
-_SHORT, _SHORT_SHARE = 0.4, 0.125
+#: A share of the single steps are shorter, by up to this factor. They get into stiff tails and out.
+_SHORTEST, _SHORT_SHARE = 0.02, 0.125
 #: A trajectory whose energies span more than this is unstable. It is made again with each step
 #: split into some parts, up to some times.
 _UNSTABLE, _PARTS, _RETRIES = 3.0, 3, 2
@@ -153,8 +153,9 @@ def integrate(
 def _plan(move: Move, bits: Bits) -> Plan:
     short, jitter = uniform(bits) < _SHORT_SHARE, uniform(bits)
     if move.length == 0:
-        factor = (_SHORT if short else 1.0) * (0.2 + 1.6 * jitter) if move.jittered else 1.0
-        return Plan(min(move.angle * factor, math.pi / 2), 1, move.kicks, DIVERGENCE)
+        factor = 0.5 * (2 * _SHORTEST) ** jitter if short else 0.2 + 1.6 * jitter
+        angle = min(move.angle * (factor if move.jittered else 1.0), math.pi / 2)
+        return Plan(angle, 1, move.kicks, DIVERGENCE)
     angle, length = min(move.angle, math.pi / 2), move.length * (0.75 + 0.5 * jitter)
     steps = min(max(1, math.ceil(length / angle - 0.3)), MAX_STEPS)
     return Plan(min(length / steps, 1.3 * angle), steps, move.kicks, _UNSTABLE)
