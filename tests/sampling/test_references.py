@@ -169,6 +169,21 @@ def test_a_straight_vector_path_is_the_one_that_its_noise_gives():
     assert straight_form(lorenz.target, mode) is Form.STRAIGHT_EXACT
 
 
+@pytest.mark.parametrize("sigma", [1e-4, 1e-9])
+def test_a_diffusion_with_almost_no_noise_has_the_posterior_of_its_ode(sigma):
+    grid, y = ps.Grid(0, 2, 100), np.array([0.9, 0.3, 0.5, 0.1])
+    with pm.Model() as model:
+        a = pm.Normal("a", 1, 0.4)
+        x = ps.Diffusion(lambda x, t: -a * pm.math.sin(x), sigma, 1.5).prior("x", grid)
+        pm.Normal("y", x[25::25], 0.2, observed=y)
+    rates = np.linspace(-1, 4, 1001)
+    paths = 2 * np.arctan(np.tan(0.75) * np.exp(-np.outer(rates, grid.times[25::25])))
+    weights = stats.norm.pdf(rates, 1, 0.4) * stats.norm.pdf(y, paths, 0.2).prod(axis=1)
+    idata = run(model)
+    assert_moments(idata.posterior["a"], *weighted_moments(rates, weights))
+    assert idata.sample_stats["n_steps"].mean() < 20
+
+
 def test_a_refit_that_is_far_steeper_is_not_adopted():
     _, chain = started(two_wells())
     old = chain.kernel.reference

@@ -19,6 +19,7 @@ from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import (
     curved_form,
     light_form,
+    prefers_straight,
     sparse,
     steer,
     straight_form,
@@ -148,11 +149,11 @@ class Fitter:
     ) -> Reference | None:
         """The reference around a mode, with the spread of any draws of the parameters.
 
-        For scalar paths it is `straight` by default, since that form's potential is never steep.
+        For scalar paths it is as a rule `straight`, since that form's potential is never steep.
         """
         target = self.target
         if straight is None:
-            straight = any(stack.feedback.prefers_straight for stack in target.stacks)
+            straight = prefers_straight(target, mode)
         secants = np.minimum(widths, 0.5 * self.scale)
         form = (straight and straight_form(target, mode)) or curved_form(target, mode)
         steering = steer(target, mode, form, partial(self.smoother.fit, iterations=2), secants)

@@ -15,7 +15,7 @@ from pymc_pathspace.numerics.fitting.curvature import (
 )
 from pymc_pathspace.numerics.fitting.rivals import BARRIER, dip, mirrored, ridge
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
-from pymc_pathspace.numerics.fitting.steering import curved_form, steer
+from pymc_pathspace.numerics.fitting.steering import curved_form, prefers_straight, steer
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Horizons
 
@@ -61,7 +61,7 @@ class Search:
         self.nonlinear = not all(self.target.recursions[i].linear for i in smoother.noisy)
 
     def _form(self, mode: Mode) -> Form:
-        straight = any(stack.feedback.prefers_straight for stack in self.target.stacks)
+        straight = prefers_straight(self.target, mode)
         return Form.STRAIGHT if straight else curved_form(self.target, mode)
 
     def _estimate(self, mode: Mode | None, horizons: Horizons = None) -> Estimate | None:

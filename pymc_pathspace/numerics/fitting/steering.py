@@ -15,6 +15,10 @@ from pymc_pathspace.numerics.target import Steering, Target
 _PRECISE = 0.1
 #: The most by which a path may magnify the round-off in its noise.
 _MAX_GROWTH = 1e5
+#: The log Jacobian of gains up to which the data say little about the noise.
+_UNINFORMED = 0.2
+#: The most that a guide can make up for: the rough means' squared errors, in units of the noise.
+_MAX_ROUGHNESS = 20.0
 
 type Fit = Callable[[Array, Array], Mode | None]
 
@@ -34,6 +38,12 @@ def curved_form(target: Target, mode: Mode) -> Form:
     return Form.STATE if loose or (precise and target.has_dials) else Form.NOISE
 
 
+def prefers_straight(target: Target, mode: Mode) -> bool:
+    """Whether to try a straight form first. Under very little noise it would pin the parameters."""
+    informed = abs(mode.steering.log_determinant) > _UNINFORMED
+    return informed and any(stack.feedback.prefers_straight for stack in target.stacks)
+
+
 def straight_form(target: Target, mode: Mode) -> Form | None:
     """The straight form that suits a mode, if there is a drift to replace."""
     form = None
@@ -49,9 +59,13 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
 
 def light_form(target: Target, mode: Mode) -> Form:
     """The guided form for kicks that suits a mode."""
-    rough = target.stacks[0].feedback.takes_shortcuts(Form.GUIDED_ROUGHLY)
-    safe = rough and straight_form(target, mode) is Form.STRAIGHT
-    return Form.GUIDED_ROUGHLY if safe else Form.GUIDED_LIGHTLY
+    form, feedback = Form.GUIDED_ROUGHLY, target.stacks[0].feedback
+    if feedback.takes_shortcuts(form) and straight_form(target, mode) is Form.STRAIGHT:
+        rough, slope = target.along(mode.snapshot, 0, feedback.roughening(form), 2).T
+        gaps = rough - slope * target.noises_of(mode.snapshot)[0][:, 0]
+        if gaps @ gaps < _MAX_ROUGHNESS:
+            return form
+    return Form.GUIDED_LIGHTLY
 
 
 def sparse(steering: Steering) -> Steering:
