@@ -41,8 +41,8 @@ class _Block:
         """For each number in rows of this width, whether it is in the segment."""
         b, count = self.b, LANES * width
         lanes = ir.VectorType(INTEGER, count)([i // width for i in range(count)])
-        start, size = (b.sub(row, self.segment.first) for row in (self.base, self.segment.end))
-        return b.icmp_unsigned("<", b.add(b.splat(start, count), lanes), b.splat(size, count))
+        low, size = b.splat(self.low, count), b.splat(b.sub(self.high, self.low), count)
+        return b.icmp_unsigned("<", b.sub(lanes, low), size)
 
     def either(self, plain: Callable[[], Any], masked: Callable[[], Any]) -> None:
         """Write masked code, and where masks are slow, plain code for a whole block."""
