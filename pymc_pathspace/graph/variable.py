@@ -11,10 +11,14 @@ from pymc.logprob.abstract import _logprob
 from pymc.logprob.transform_value import TransformedValue
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
+from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.solve import NOISE_INPUT, Law, Solve
+from pymc_pathspace.numerics.anatomy import depends_on
+from pymc_pathspace.numerics.recursion import FIRST_BLOCK, NOISE
+from pymc_pathspace.numerics.symbolic.expression import slots
 from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
 
 
@@ -111,4 +115,23 @@ def _path_logp(op: PathRV, values: Any, rng: Variable, *blocks: Variable, **kwar
         if noise is not None:
             constant = LOG_ROOT_TWO_PI * float(np.prod(op.law.noise_shape))
             return op.law.solve(noise, blocks)[1] - 0.5 * pt.sum(pt.square(noise)) - constant
+    if not _unknowns([value]) and (names := _unknowns(_fixing_the_start(op.law, blocks))):
+        raise ValueError(
+            f"a path is observed, and so is its first node, but its start depends on {names}. "
+            "Observe the start too, as in pm.observe(model, {'x': y, 'x_start': y[0]}), or give "
+            "the values to the prior as through=(grid.times, y)."
+        )
     return op.law.inverse.solve(None, [*blocks, _checked(op.law, value)])[1]
+
+
+def _unknowns(graphs: Sequence[Variable]) -> list[str]:
+    """The names of the inputs that are not data."""
+    return sorted(str(x.name) for x in explicit_graph_inputs(graphs))
+
+
+def _fixing_the_start(law: Law, blocks: Sequence[Variable]) -> list[Variable]:
+    """The blocks from which the first node follows without noise, so that it has no density."""
+    recursion = law.recursion
+    starts = (recursion.steps[kind] for kind in set(recursion.kinds[:: law.grid.n + 1].tolist()))
+    fixed = [x for step in starts for x in step.state if not depends_on(NOISE, x)]
+    return [blocks[slot.buffer - FIRST_BLOCK] for slot in slots(fixed)]
