@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.compile.ops import ViewOp
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import MakeVector
@@ -139,10 +138,8 @@ class Inputs:
 
     def _along(self, path: TensorVariable, fraction: float) -> Values:
         """Another path on this grid, interpolated a fraction of the way through the cell."""
-        # Reading the solved path itself lets the sampler run the two recursions as one.
+        # Components share one block. A Deterministic stays, or `pm.do` on it would not be felt.
         node, axes = path.owner, len(self.grid.shape)
-        if node and isinstance(node.op, ViewOp):
-            return self._along(node.inputs[0], fraction)
         if node and isinstance(node.op, Subtensor) and all(map(is_constant, node.inputs[1:])):
             index = indices_from_subtensor([*map(current_value, node.inputs[1:])], node.op.idx_list)
             if index[:axes] == (slice(None),) * axes:

@@ -16,6 +16,7 @@ from pytensor.graph import Apply, FunctionGraph, Variable, clone_replace
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 
+from pymc_pathspace.graph.columns import columns_of
 from pymc_pathspace.graph.dials import Stacked, choose_dials
 from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.solve import FIRST_BLOCK_INPUT, NOISE_INPUT, Law, Solve
@@ -24,7 +25,8 @@ from pymc_pathspace.graph.variable import Whitening
 from pymc_pathspace.numerics.feedback import Feedback, Form, gain_count
 from pymc_pathspace.numerics.memory import require_memory
 from pymc_pathspace.numerics.recursion import Array, Recursion
-from pymc_pathspace.numerics.stacking import Member, stack
+from pymc_pathspace.numerics.stacking import Driver, Member, stack
+from pymc_pathspace.numerics.symbolic.layout import Access
 from pymc_pathspace.numerics.target import Layout, Stack, Target
 from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
 
@@ -40,10 +42,14 @@ class _Group(NamedTuple):
     nodes: list[Apply]
     members: list[Member]
 
-    def drivers(self, node: Apply) -> dict[int, int]:
-        paths = [own.outputs[0] for own in self.nodes]
-        blocks = enumerate(node.inputs[FIRST_BLOCK_INPUT:])
-        return {b: paths.index(block) for b, block in blocks if block in paths}
+    def drivers(self, node: Apply) -> dict[int, Driver]:
+        paths, recursion, found = [own.outputs[0] for own in self.nodes], node.op.law.recursion, {}
+        for b in recursion.variable_blocks:
+            if recursion.blocks[b].access is Access.ROW:
+                source, picked = columns_of(node.inputs[FIRST_BLOCK_INPUT + b], recursion.rows)
+                if source in paths:
+                    found[b] = Driver(paths.index(source), picked)
+        return found
 
     @property
     def blocks(self) -> list[Variable]:
@@ -137,6 +143,10 @@ class Posterior:
         groups = _groups(graph, set(own))
         fixed = [value for value in model.value_vars if value not in own]
         self.fixed = [value.name for value in fixed]
+        noisy = (group for group in groups if any(x.recursion.noises for x in group.members))
+        acting = set(ancestors([block for group in noisy for block in group.blocks]))
+        #: The discrete variables on which the law of a path with noise depends.
+        self.switches = [value.name for value in model.discrete_value_vars if value in acting]
         #: For each path's value variable: its stack, and its columns of that stack's noise.
         self.noises: dict[str, tuple[int, slice]] = {}
         #: The laws of the paths in each stack, in the order of their states and noises.
@@ -177,7 +187,9 @@ class Posterior:
         shapes = {name: np.shape(point[name]) for name in parameters}
         self.layout = Layout(shapes, tuple(stacks), np.arange(count), chosen.moves, differentiable)
         with model:
-            self.function = NativeFunction(self._inputs, self._outputs, mode)
+            # With floatX="float32", some gradients come in single precision.
+            outputs = {key: x.astype("float64") for key, x in self._outputs.items()}
+            self.function = NativeFunction(self._inputs, outputs, mode)
 
     def _add_parameter(self, graph: FunctionGraph, value: Variable) -> Variable:
         """The input for a value variable: a float64 tensor, whatever the variable is."""

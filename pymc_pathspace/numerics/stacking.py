@@ -28,11 +28,18 @@ from pymc_pathspace.numerics.symbolic.expression import (
 )
 
 
+class Driver(NamedTuple):
+    """The position of an earlier member, and its state for each column of a block."""
+
+    member: int
+    states: tuple[int, ...]
+
+
 class Member(NamedTuple):
-    """A recursion, and for each block that is an earlier member's path, that member's position."""
+    """A recursion, and its blocks that come from an earlier member's path."""
 
     recursion: Recursion
-    drivers: Mapping[int, int]
+    drivers: Mapping[int, Driver]
 
     @property
     def own_blocks(self) -> list[int]:
@@ -65,11 +72,10 @@ def stack(members: Sequence[Member]) -> Recursion:
                 )
             if (driver := members[i].drivers.get(block)) is None:
                 return read(FIRST_BLOCK + places.index((i, block)), slot.column, slot.lag)
-            if slot.lag:
-                return read(STATE, states[driver] + slot.column)
-            if solved:
-                return read(NEXT, states[driver] + slot.column)
-            return apply("keep", parts[driver].state[slot.column])
+            column = driver.states[slot.column]
+            if slot.lag or solved:
+                return read(STATE if slot.lag else NEXT, states[driver.member] + column)
+            return apply("keep", parts[driver.member].state[column])
 
         def for_shortcut(fields: Iterable[tuple[Value, ...]]) -> tuple[Value, ...]:
             """Each member's expressions, given the next states of its drivers."""

@@ -154,6 +154,33 @@ def test_an_observed_path_informs_its_parameters():
     assert_same_law(exact_law(model, model["mu"])[0], expected)
 
 
+def test_an_observed_path_needs_its_unknown_start_observed_too():
+    with pm.Model() as model:
+        ps.BrownianMotion(start=pm.Normal.dist(pm.Normal("mu"), 1)).prior("x", GRID)
+    with pytest.raises(ValueError, match=r"its start depends on \['x_start'\]"):
+        pm.observe(model, {"x": DATA}).logp()
+    both = pm.observe(model, {"x": DATA, "x_start": DATA[0]})
+    assert_same_law(exact_law(both, both["mu"])[0], Gaussian(DATA[:1] / 2, np.array([[0.5]])))
+
+
+def forced():
+    ps.ODE(lambda x, t: 0 * x, 0.0, forcing=ps.Matern(1.5, 2.0)).prior("x", GRID)
+    return "x_forcing"
+
+
+def driven():
+    v = ps.ODE(lambda x, t: -x, pm.Normal("level")).prior("v", GRID)
+    ps.ODE(lambda x, t: GRID.at(v, t), 0.0).prior("x", GRID)
+    return "v"
+
+
+@pytest.mark.parametrize("declare", [forced, driven])
+def test_do_reaches_a_drift_through_a_deterministic_path(declare):
+    with pm.Model() as model:
+        name = declare()
+    np.testing.assert_allclose(draw(pm.do(model, {name: np.full(6, 5.0)})["x"]), 5 * GRID.nodes)
+
+
 def test_initvals_for_a_path():
     model, _ = build()
     point = pm.initial_point.make_initial_point_fn(model=model, overrides={"x": DATA, "mu": 3})(0)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.ops import wrap_py
@@ -218,6 +219,20 @@ def test_data_far_outside_a_flat_or_single_precision_prior(prior):
         pm.Normal("y", x[-1], 1.0, observed=3000.0)
     exact = (3000, 2**0.5) if prior is pm.Flat else (1000, (2 / 3) ** 0.5)
     assert_moments(run(model).posterior["level"], *exact)
+
+
+def test_a_model_in_single_precision():
+    with pytensor.config.change_flags(floatX="float32"), pm.Model() as model:
+        x = ps.BrownianMotion(start=pm.Normal("level")).prior("x", GRID)
+        pm.Normal("y", x[-1], 1.0, observed=3.0)
+        assert_moments(run(model).posterior["level"], 1, (2 / 3) ** 0.5)
+
+
+def test_a_driver_with_hidden_states_shares_the_reference_of_its_path():
+    with pm.Model():
+        x = ps.ODE(lambda x, t: -x, 0.0, forcing=ps.Matern(1.5, 2.0)).prior("x", GRID)
+        pm.Normal("y", x[-1], observed=1.0)
+        assert [len(laws) for laws in ps.PathHMC().posterior.laws] == [2]
 
 
 @pytest.mark.parametrize("approximation", [False, True])
