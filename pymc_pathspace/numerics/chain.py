@@ -86,7 +86,8 @@ class Chain:
         kernel = Kernel(self.target, reference, method.kicks)
         return kernel if kernel.resume(at) else None
 
-    def _use(self, kernel: Kernel) -> None:
+    def use(self, kernel: Kernel) -> None:
+        """Continue with another kernel, which is at the present state."""
         self.kernel = kernel
         self.progress.reference, self.progress.state = kernel.reference, kernel.state
         self.progress.queue = kernel.queue
@@ -183,14 +184,14 @@ class Chain:
         self.kernel = Kernel(self.target, progress.reference, self.method.kicks)
         self.kernel.move_to(progress.state.w)
         self.kernel.queue[:] = progress.queue
-        self._use(self.kernel)
+        self.use(self.kernel)
 
     def jump(self, position: Array) -> bool:
         """Continue from a position whose noise is the model's own, unless it has no density."""
         self.target.position[:] = position
         self.target.at_prior()
         moved = self.kernel.resume(self.target.snapshot.copy())
-        self._use(self.kernel)
+        self.use(self.kernel)
         return moved
 
     def _move(self) -> Move:
@@ -342,4 +343,4 @@ class Chain:
             if routes is None or not routes.enter(kernel, self.snapshot):
                 return
             self.progress.routes = routes
-        self._use(kernel or self.kernel)
+        self.use(kernel or self.kernel)

@@ -37,6 +37,8 @@ class Progress:
     settled: bool = False
     #: Its angle is the share of the length to go, which is less if boundaries block most paths.
     reach: AngleTuner = field(default_factory=lambda: AngleTuner(0.5, angle=1.0, largest=1.0))
+    #: A snapshot around which the gains for discrete proposals are fitted; see `switching`.
+    anchor: Array | None = None
     tuned: int = 0
     thetas: list[Array] = field(default_factory=list)
     series: list[Array] = field(default_factory=list)

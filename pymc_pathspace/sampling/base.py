@@ -15,6 +15,7 @@ from pymc.util import get_random_generator
 from rich.progress import TextColumn
 from rich.table import Column
 
+from pymc_pathspace.graph.discrete import DiscretePrior
 from pymc_pathspace.graph.native import raise_interrupt
 from pymc_pathspace.graph.posterior import Posterior
 from pymc_pathspace.graph.priors import Priors
@@ -23,6 +24,7 @@ from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.moves import Outcome
 from pymc_pathspace.numerics.progress import Progress
 from pymc_pathspace.numerics.starting import Common
+from pymc_pathspace.numerics.switching import Switcher
 from pymc_pathspace.numerics.target import LOG_DENSITY, LOG_LIKELIHOOD
 from pymc_pathspace.sampling.variables import explain_start, value_variables
 
@@ -119,6 +121,8 @@ class PathStep(BlockedStep):
             quick = states == [1] and self.method.gliding and self.method.kicks
             self.default_tune_steps = 50 if quick else 150
         self.priors = Priors(self.model, self.posterior)
+        names = self.posterior.switches if self.posterior.layout.differentiable else []
+        self._discrete = [DiscretePrior(self.model, name, point, self.mode) for name in names]
         self.posterior.compile()
 
     def _forget_chain(self) -> None:
@@ -127,9 +131,11 @@ class PathStep(BlockedStep):
         self._advised: set[str] = set()
         self._returned: list[bytes] = []
         self._viewed: Any = None
+        self._switcher: Switcher | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"chain": None, "_stored": self.progress, "_viewed": None}
+        bound = dict.fromkeys(["chain", "_viewed", "_switcher"])
+        return vars(self) | bound | {"_stored": self.progress}
 
     @property
     def progress(self) -> Progress | None:
@@ -153,8 +159,10 @@ class PathStep(BlockedStep):
 
     def start(self, point: PointType, common: Common | None = None) -> Chain:
         """Begin a chain from a point, as `Chain.start` does, or continue a stored one."""
-        self.chain = self._started(point, common or Common.of_siblings(self.rng))
-        return self.chain
+        chain = self.chain = self._started(point, common or Common.of_siblings(self.rng))
+        switches = [prior.switch(self.posterior, chain.target) for prior in self._discrete]
+        self._switcher = Switcher(chain, switches) if switches else None
+        return chain
 
     def _started(self, point: PointType, common: Common) -> Chain:
         self.fit_shapes(point)
@@ -196,7 +204,12 @@ class PathStep(BlockedStep):
             self._returned = as_bytes(self._moved(chain, point) if restored else point)
         if not self._follow(chain, point):
             return point, [self._stats(chain, Outcome(0.0, 1, 0, 1))]
+        if self._switcher:
+            self._switcher.suit()
         outcome = chain.warm_up(self.tuning_draws) if self.tune else chain.draw()
+        if self._switcher:
+            self._switcher.advance(self.tune)
+            point = point | {x.name: chain.target.fixed[x.name].copy() for x in self._discrete}
         raise_interrupt()
         point = self._moved(chain, point)
         self._returned = as_bytes(point)

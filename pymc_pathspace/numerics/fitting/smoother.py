@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import find_objects, label, maximum_filter1d
 
+from pymc_pathspace.numerics.binding import Binding
 from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.ensemble import newton_targets, smoothed_path
 from pymc_pathspace.numerics.fitting.riccati import Likelihood, Linearisation, linearise, riccati
@@ -179,11 +180,18 @@ class Smoother:
             log_determinant += np.log(own[:, self.target.stacks[i].feedback.diagonal_columns]).sum()
         return Steering(Form.FIXED, tuple(gains), self.target.prior.dials, log_determinant)
 
+    def _snapshot(self, position: Array, binding: Binding) -> Array:
+        self.target.position[:] = position
+        self.target.snapshot[ENERGY] = self.target.energy(binding)
+        return self.target.snapshot.copy()
+
     def solved(self, position: Array) -> Array:
         """The snapshot for a position whose noise is the model's own. It may not be finite."""
-        self.target.position[:] = position
-        self.target.snapshot[ENERGY] = self.target.energy(self.target.at_prior)
-        return self.target.snapshot.copy()
+        return self._snapshot(position, self.target.at_prior)
+
+    def steered(self, position: Array) -> Array:
+        """The same for a position whose noise is eta, under the gains of the last fit."""
+        return self._snapshot(position, self._steered)
 
     def quiet(self, theta: Array) -> Array:
         """The snapshot for some parameters and no noise. It may not be finite."""
