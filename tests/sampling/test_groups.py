@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import pymc_pathspace as ps
+from pymc_pathspace.numerics.fitting.curvature import Averaged
 from tests.moments import assert_moments, run, weighted_moments
 
 GROUPS, CELLS, EVERY, NOISE = 12, 100, 5, 0.01
@@ -76,3 +77,18 @@ def test_pcn_reaches_the_tail_of_a_small_hierarchy():
     posterior = run(model, step, draws=5000, chains=4).posterior
     assert_moments(posterior["centre"], *weighted_moments(centres, weights))
     assert_moments(posterior["spread"], *weighted_moments(spreads, weights))
+
+
+def test_the_curvature_in_every_group_takes_a_few_evaluations(walks, monkeypatch):
+    model, rng = walks[0], np.random.default_rng(0)
+    target = ps.PathHMC(model=model).posterior.target({})
+    energy = Averaged(target, target.prior, list(0.1 * rng.normal(size=(20, target.size))))
+    gradient, count = energy()[1], target.parameters
+    one_by_one = np.array([energy.product(row, gradient) for row in np.eye(count, target.size)])
+    one_by_one[:, 0] = one_by_one[0, :count]  # Differences are symmetric only to first order.
+
+    evaluations, evaluate = [], target.energy
+    monkeypatch.setattr(target, "energy", lambda x: evaluations.append(x) or evaluate(x))
+    rows = energy.parameter_rows(np.ones(count), gradient, target.size)
+    np.testing.assert_allclose(rows, one_by_one, rtol=1e-6, atol=1e-6)
+    assert len(evaluations) <= count + 1 + 2 * 20

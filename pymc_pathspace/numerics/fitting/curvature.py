@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_pathspace.numerics.fitting.colouring import disjoint_sets, separated
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Horizons, Steering, Target
 
 #: Beyond these sizes, the covariance of the parameters is diagonal and the shear is left out.
 MAX_DENSE, _MAX_SHEAR = 1500, 50_000_000
+#: With so many parameters, it pays to look for those that can be moved together.
+_MANY = 12
 
 
 def antithetic(thetas: Sequence[Array], noises: Sequence[Array]) -> list[Array]:
@@ -49,20 +52,36 @@ class Averaged:
             energy, gradient = energy / count, gradient / count
         return energy if math.isfinite(gradient.dot(gradient)) else math.inf, gradient
 
+    def _moved(self, position: Array, sets: list[list[int]], steps: Array, kept: int) -> Array:
+        """The gradient's first entries after each set of parameters has taken its steps, or NaN."""
+        target, rows = self.target, np.empty((len(sets), kept))
+        target.position[:] = position
+        for row, members in zip(rows, sets, strict=True):
+            for i in members:
+                target.theta[i] += steps[i]
+            row[:] = target.gradient[:kept] if target.energy(self._binding) < math.inf else math.nan
+            target.theta[:] = position[: len(steps)]
+        return rows
+
     def parameter_rows(self, widths: Array, gradient: Array, kept: int) -> Array:
         """The first entries of the Hessian's row for each parameter, given the gradient."""
-        target, steps = self.target, 1e-4 * widths
-        rows, theta, found = np.zeros((len(widths), kept)), target.theta, target.gradient[:kept]
-        for position in self.positions:
-            target.position[:] = position
-            for i, moved in enumerate((theta + steps).tolist()):
-                theta[i] = moved
-                rows[i] += found if target.energy(self._binding) < math.inf else math.nan
-                theta[i] = position[i]
-        rows = (rows / len(self.positions) - gradient[:kept]) / steps[:, None]
+        count, steps = len(widths), 1e-4 * widths
+        sets, reach = [[i] for i in range(count)], None
+        if count >= _MANY and len(self.positions) > 1:
+            still, *moved = self._moved(self.positions[0], [[], *sets], steps, kept)
+            reach = np.array(moved) != still
+            # Every group reaches the shared parameters, whose own rows hold those entries too.
+            shared = reach[:, :count].mean(axis=1) > 0.5
+            reach[:, :count][:, shared], reach[shared] = False, True
+            sets = disjoint_sets(reach)
+        mean = sum(self._moved(x, sets, steps, kept) for x in self.positions) / len(self.positions)
+        rows = mean - gradient[:kept]
+        rows = (rows if reach is None else separated(rows, sets, reach)) / steps[:, None]
         for i in np.flatnonzero(~np.isfinite(rows.sum(axis=1))).tolist():
-            direction = widths[i] * (np.arange(target.size) == i)
+            direction = widths[i] * (np.arange(self.target.size) == i)
             rows[i] = self.product(direction, gradient)[:kept] / widths[i]
+        if reach is not None:
+            rows[np.ix_(~shared, shared)] = rows[np.ix_(shared, ~shared)].T
         return rows
 
     def product(self, direction: Array, gradient: Array) -> Array:
@@ -157,11 +176,12 @@ def _marginalise(
     (matter,) = np.nonzero(np.diagonal(cross) > 0.02 * np.abs(np.diagonal(hessian)))
     if not len(matter):
         return hessian, None
-    bends = np.zeros((count, count))
-    for i in matter:
-        norm = np.linalg.norm(shear[i])
-        direction = np.concatenate([np.zeros(count), shear[i] / norm])
-        bends[i] = shear @ energy.product(direction, gradient)[count:] * norm
+    bends, norms = np.zeros((count, count)), np.linalg.norm(shear[matter], axis=1, keepdims=True)
+    units = shear[matter] / norms
+    sets = disjoint_sets(units != 0)
+    directions = (np.concatenate([np.zeros(count), units[own].sum(axis=0)]) for own in sets)
+    products = np.array([energy.product(x, gradient)[count:] for x in directions])
+    bends[matter] = separated(products, sets, units != 0) * norms @ shear.T
     shares = np.zeros(count)
     shares[matter] = 1 / np.maximum(bends[matter, matter] / cross[matter, matter], 0.5)
     cross *= shares[:, None]
