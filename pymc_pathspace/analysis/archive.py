@@ -22,6 +22,8 @@ class Stamp(NamedTuple):
     #: The digest of the settings without their functions' bytecode, and the Python that wrote that.
     outline: str
     python: str = sys.implementation.cache_tag
+    #: Raise this when a model that is declared alike gets another graph. 0.1.0 stored none.
+    graphs: int = 2
 
 
 class Archive:
@@ -48,6 +50,9 @@ class Archive:
         if idata.attrs["study_settings"] != stamp.settings:
             advice = "Its steps cannot be compared. If you have changed any setting, delete it."
             warn(f"Another Python saved the folder {self.folder}", [advice])
+        if idata.attrs["study_model"] != stamp.model:
+            advice = "The model has the same values. If you have changed it at all, delete it."
+            warn(f"Another release saved the folder {self.folder}", [advice])
         return idata
 
     def save(self, name: str, stamp: Stamp, idata: xr.DataTree) -> None:
@@ -69,7 +74,7 @@ class Archive:
 def _difference(attrs: dict[Any, Any], stamp: Stamp) -> str | None:
     probe = np.ravel(attrs.get("study_probe", ()))
     same_model = (
-        attrs.get("study_model") == stamp.model
+        (attrs.get("study_model") == stamp.model or attrs.get("study_graphs") != stamp.graphs)
         and probe.shape == stamp.probe.shape
         # The last digits of these values depend on the processor.
         and np.allclose(probe, stamp.probe, rtol=1e-9, atol=1e-9, equal_nan=True)

@@ -10,15 +10,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pytensor.compile import SharedVariable
-from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.op import HasInnerGraph
-from pytensor.graph.traversal import walk
-
-from pymc_pathspace.graph.columns import columns_of
-from pymc_pathspace.graph.solve import Solve
-from pymc_pathspace.graph.variable import PathRV
-from pymc_pathspace.numerics.symbolic.layout import Access
+from pytensor.graph.traversal import ancestors
 
 # How far to follow functions that refer to other functions.
 _MAX_DEPTH = 8
@@ -65,26 +59,14 @@ def model_probe(model: pm.Model) -> np.ndarray:
     return np.array(sizes, dtype=float)
 
 
-def _parents(x: Variable) -> list[Variable]:
-    """A driver counts as the path that it is taken from, as in the studies that 0.1.0 saved."""
-    parents = list(x.owner.inputs) if x.owner else []
-    if x.owner and isinstance(x.owner.op, PathRV | Solve):
-        recursion = x.owner.op.law.recursion
-        for i, block in enumerate(recursion.blocks, len(parents) - len(recursion.blocks)):
-            source = parents[i].owner
-            if block.access is Access.ROW and source and isinstance(source.op, ViewOp):
-                parents[i] = columns_of(parents[i], recursion.rows).source
-    return parents
-
-
 def _describe_graph(outputs: list[Variable]) -> str:
-    variables = list(walk(outputs, _parents, bfs=False))
+    variables = list(ancestors(outputs))
     numbers = {variable: number for number, variable in enumerate(variables)}
     parts: list[Any] = [[numbers[output] for output in outputs]]
     for variable in variables:
         if node := variable.owner:
             inner = isinstance(node.op, HasInnerGraph) and _describe_graph(node.op.inner_outputs)
-            inputs = [numbers[source] for source in _parents(variable)]
+            inputs = [numbers[source] for source in node.inputs]
             parts.append([_without_addresses(str(node.op)), inner, inputs, variable.index])
         elif isinstance(variable, Constant):
             parts.append(variable.data)

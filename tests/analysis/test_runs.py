@@ -158,6 +158,18 @@ def test_a_folder_from_another_python_resumes_with_a_warning(saved, tmp_path, ou
         study(folder=tmp_path, **({"draws": 16} if outlined else {"build": partial(build, y=0.6)}))
 
 
+def test_a_folder_from_a_release_with_other_graphs_resumes_with_a_warning(saved, tmp_path):
+    for path in saved[1].glob("*.nc"):
+        idata = xr.load_datatree(path)
+        idata.attrs["study_model"] = "another graph"
+        del idata.attrs["study_graphs"]
+        idata.to_netcdf(tmp_path / path.name)
+    with pytest.warns(PathSamplingWarning, match="Another release"):
+        assert_same(study(folder=tmp_path), saved[0])
+    with pytest.raises(ValueError, match="other data"):
+        study(partial(build, y=0.6), folder=tmp_path)
+
+
 def test_a_folder_notices_a_change_inside_a_black_box(tmp_path):
     def with_black_box(grid, scale):
         box = wrap_py([dscalar], [dscalar])(lambda slope: np.asarray(-scale * slope**2))
