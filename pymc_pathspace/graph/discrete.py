@@ -1,4 +1,4 @@
-"""The priors of the discrete variables on which a path's law depends."""
+"""The priors of the discrete variables that move together with a path."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -5,6 +5,7 @@ takes the sampler's noise and gains. Everything else stays as PyMC built it.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,6 +136,17 @@ def _log_densities(model: Any) -> FunctionGraph:
     return graph
 
 
+def _switches(model: Any, graph: FunctionGraph, groups: list[_Group]) -> list[str]:
+    """The discrete variables that share a term with a noisy path, other than their own prior."""
+    noisy = {x for group in groups for x in group.nodes if x.op.law.recursion.noises}
+    found: set[Variable] = set()
+    for own, term in zip_longest(model.value_vars, graph.outputs):
+        sources = set(ancestors([term]))
+        if not noisy.isdisjoint(x.owner for x in sources):
+            found |= sources - {own}
+    return [value.name for value in model.discrete_value_vars if value in found]
+
+
 class Posterior:
     """A model compiled for a step that moves the value variables `own`, with the rest fixed."""
 
@@ -143,10 +155,8 @@ class Posterior:
         groups = _groups(graph, set(own))
         fixed = [value for value in model.value_vars if value not in own]
         self.fixed = [value.name for value in fixed]
-        noisy = (group for group in groups if any(x.recursion.noises for x in group.members))
-        acting = set(ancestors([block for group in noisy for block in group.blocks]))
-        #: The discrete variables on which the law of a path with noise depends.
-        self.switches = [value.name for value in model.discrete_value_vars if value in acting]
+        #: The discrete variables that act on a path with noise, or on what the data say of it.
+        self.switches = _switches(model, graph, groups)
         #: For each path's value variable: its stack, and its columns of that stack's noise.
         self.noises: dict[str, tuple[int, slice]] = {}
         #: The laws of the paths in each stack, in the order of their states and noises.

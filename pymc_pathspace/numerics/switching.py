@@ -1,4 +1,4 @@
-"""Move the discrete variables on which a path's law depends.
+"""Move the discrete variables on which a path's law or its likelihood depends.
 
 Another step would change one with the path's noise held fixed. That throws the path off precise
 data, and is never accepted. Here the gains are fitted for each proposal, and eta is held fixed, so
@@ -22,7 +22,8 @@ from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Reference
 
-_MAX_PROPOSALS = 256
+#: For one variable and draw. Each takes a fit of the whole path.
+_MAX_PROPOSALS = 32
 #: The most that the kept kernels' positions may hold between them.
 _MAX_ENTRIES = 50_000
 
@@ -79,7 +80,7 @@ class Switcher:
         return snapshot, snapshot[ENERGY] - mode.steering.log_determinant
 
     def _sweep(self, position: Array, anchor: Array, energy: float) -> Array | None:
-        """Make about two proposals for each entry. Returns the snapshot, if any was accepted."""
+        """Propose changes to some entries. Returns the snapshot, if any was accepted."""
         rng, start = self.chain.rng, self.chain.snapshot
         snapshot = start
         for name, reach, is_possible in self.switches:

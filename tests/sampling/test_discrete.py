@@ -1,4 +1,4 @@
-"""Discrete variables in a path's law, under data that pin the path."""
+"""Discrete variables that act on a path, under data that pin the path."""
 
 import numpy as np
 import pymc as pm
@@ -31,6 +31,17 @@ def test_a_choice_of_sigma(step):
     weights = softmax([log_evidence(y, 0 * y, sigma) for sigma in sigmas])
     assert_moments(idata.posterior["choice"] * 1.0, *weighted_moments(np.arange(3), weights))
     assert ps.check(idata) == []
+
+
+def test_a_level_shift_in_the_likelihood():
+    y = 0.3 * np.random.default_rng(2).normal(size=10).cumsum() + 0.5 * (TIMES >= 3)
+    with pm.Model() as model:
+        when = pm.DiscreteUniform("when", 1, 10)
+        x = ps.BrownianMotion(0.3).prior("x", GRID)
+        pm.Normal("y", x[10::10] + 0.5 * (when <= TIMES), SD, observed=y)
+    weights = softmax([log_evidence(y, 0.5 * (when <= TIMES), 0.3) for when in TIMES])
+    found = run(model, tune=200).posterior["when"] * 1.0
+    assert_moments(found, *weighted_moments(TIMES, weights))
 
 
 def test_two_change_points_in_order_and_an_unknown_sigma():
