@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.graph.traversal import walk
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
-from pymc_pathspace.graph.static import current_value, is_constant, shape_of
+from pymc_pathspace.graph.static import current_value, is_constant, shape_of, value_parents
 from pymc_pathspace.graph.zeros import always_zero
 from pymc_pathspace.grid import Grid, PathAt
 from pymc_pathspace.numerics.recursion import FIRST_BLOCK, Array, Block, Indices, Recursion, Step
@@ -32,6 +35,11 @@ from pymc_pathspace.numerics.symbolic.loop import Access
 #: Whole numbers up to this size are written into the code, where they simplify it. Other
 #: numbers are read from memory, so that new values reuse the compiled loop.
 _LARGEST_LITERAL = 16
+#: Relative to the largest time: well above the round-off in a node, or in a time that means one.
+_MARGIN = 1e-13
+_RESIZED = (
+    "a path reads data whose length has changed since it was declared. Build the model again."
+)
 
 
 class Inputs:
@@ -49,6 +57,8 @@ class Inputs:
     extend : callable, optional
         Given another path's grid, that path and this grid, returns a grid and path that reach as
         far as this grid does.
+    inside : bool
+        Take the ends of a cell just inside it, so that a jump in time at a node counts in one cell.
     """
 
     def __init__(
@@ -57,8 +67,9 @@ class Inputs:
         chaotic: bool = False,
         begins: Array | None = None,
         extend: Callable[[Grid, Variable, Grid], tuple[Grid, Variable]] | None = None,
+        inside: bool = False,
     ) -> None:
-        self.grid, self._chaotic, self._extend = grid, chaotic, extend
+        self.grid, self._chaotic, self._extend, self._inside = grid, chaotic, extend, inside
         self.rows = grid.nodes.size
         self.groups = None if grid.groups is None else len(grid.groups)
         self.group_of_row = np.arange(self.rows) // (grid.n + 1)
@@ -72,12 +83,21 @@ class Inputs:
         self._blocks: list[Block] = [Block(0)]
         self._tensors: list[Any] = [None]
         self._known: dict[Any, Any] = {}
+        self._shapes: dict[Variable, Any] = {}
+
+    def frozen(self, tensor: Variable) -> Any:
+        """The value of a constant. Any shapes that it is computed from have to stay as they are."""
+        for x in walk([tensor], value_parents):
+            is_shape = x.owner and isinstance(x.owner.op, Shape | Shape_i)
+            if is_shape and None in x.owner.inputs[0].type.shape:
+                self._shapes[x] = current_value(x)
+        return current_value(tensor)
 
     def _add(self, tensor: Any, width: int, access: Access, index: Indices | None = None) -> int:
         tensor = pt.as_tensor(tensor)
         constant = is_constant(tensor)
         if constant:
-            tensor = pt.constant(np.asarray(current_value(tensor), np.float64, order="C"))
+            tensor = pt.constant(np.asarray(self.frozen(tensor), np.float64, order="C"))
         # The loop does not check bounds, so a later change of shape has to fail here.
         self._tensors.append(pt.specify_shape(tensor.astype("float64"), shape_of(tensor)))
         self._blocks.append(Block(width, access, constant, index))
@@ -106,7 +126,7 @@ class Inputs:
     def parameter(self, tensor: TensorVariable) -> Values:
         """A tensor that is the same at every step."""
         if is_constant(tensor):
-            return self.constant(current_value(tensor))
+            return self.constant(self.frozen(tensor))
         shape = shape_of(tensor)
         size = int(np.prod(shape))
         entries = reads(self.once(tensor, lambda: self._add(tensor, size, Access.SHARED)), size)
@@ -141,7 +161,7 @@ class Inputs:
         # Components share one block. A Deterministic stays, or `pm.do` on it would not be felt.
         node, axes = path.owner, len(self.grid.shape)
         if node and isinstance(node.op, Subtensor) and all(map(is_constant, node.inputs[1:])):
-            index = indices_from_subtensor([*map(current_value, node.inputs[1:])], node.op.idx_list)
+            index = indices_from_subtensor([*map(self.frozen, node.inputs[1:])], node.op.idx_list)
             if index[:axes] == (slice(None),) * axes:
                 return values(self._along(node.inputs[0], fraction)[index[axes:]])
         shape = shape_of(path)[axes:]
@@ -180,7 +200,10 @@ class Inputs:
     def times(self, fraction: float) -> Array:
         """For each row, the time a fraction of the way through its cell."""
         ends = self.grid.nodes.ravel()
-        return ends if fraction == 1 else self._begins + fraction * (ends - self._begins)
+        times = ends if fraction == 1 else self._begins + fraction * (ends - self._begins)
+        if not self._inside:
+            return times
+        return times + (1 - 2 * fraction) * np.minimum(_MARGIN * abs(ends).max(), self.widths / 4)
 
     def time(self, fraction: float) -> Values:
         """The time a fraction of the way through the cell."""
@@ -232,4 +255,10 @@ class Inputs:
         ]
         blocks = tuple(self._blocks[i] for i in used)
         recursion = Recursion(len(steps[0].state), noises, tuple(steps), kinds, blocks)
-        return recursion, [self._tensors[i] for i in used]
+        tensors = [self._tensors[i] for i in used]
+        if self._shapes and blocks:
+            # A driver has to stay a plain view of its path, so a constant carries the check.
+            i = int(np.argmax([block.constant for block in blocks]))
+            same = (pt.eq(x, shape).all() for x, shape in self._shapes.items())
+            tensors[i] = CheckAndRaise(ValueError, _RESIZED)(tensors[i], *same)
+        return recursion, tensors

@@ -29,7 +29,6 @@ from pymc_pathspace.graph.static import (
     MOVES,
     UPDATES,
     VIEWS,
-    current_value,
     is_constant,
     is_float,
     is_traced,
@@ -107,7 +106,7 @@ class _Replay:
             return self.inputs.time(self.fraction)
         if not arguments and not (node and isinstance(node.op, DimShuffle)):
             constant = is_constant(variable)
-            return current_value(variable) if constant else self.inputs.parameter(variable)
+            return self.inputs.frozen(variable) if constant else self.inputs.parameter(variable)
         if isinstance(node.op, PathAt):
             return self.inputs.driver(*self._driver(node), self.fraction)
         if isinstance(node.op, OpFromGraph):

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.solve import Law
@@ -44,10 +46,26 @@ def declare_conditional(
     dim = _time_dim(model, name, declared.axes, times, numbers, dims)
     fitted = set(model.root.basic_RVs)
     noises = _register_noise(model, name, continuation.noises) if continuation.noises else {}
-    result = in_model(model, flat.reshape(numbers.shape + declared.axes.shape), noises)
+    result = flat.reshape(numbers.shape + declared.axes.shape)
+    for variable in dict.fromkeys(continuation.bypassed):
+        result = _unless_set(result, name, variable)
+    result = in_model(model, result, noises)
     mark_forecast(result, name, fitted)
     leading = grid.dims[: numbers.ndim - 1]
     return pm.Deterministic(name, result, dims=(*leading, dim, *declared.axes.dims))
+
+
+def _unless_set(forecast: TensorVariable, name: str, variable: TensorVariable) -> TensorVariable:
+    """The forecast, or an error once `pm.do` has parted a Deterministic from its definition."""
+    (defined,) = variable.owner.inputs
+    if defined.name is None:  # `pm.do` replaces the expression too, but not a copy of it.
+        defined = defined.owner.clone().outputs[defined.index]
+    message = (
+        f"the forecast {name!r} continues {variable.name!r} from its definition, which pm.do has "
+        "overridden. Apply pm.do to the random variables that define it."
+    )
+    agrees = pt.isclose(variable, defined, equal_nan=True).all()
+    return CheckAndRaise(ValueError, message)(forecast, agrees)
 
 
 def _read_points(grid: Grid, times: Any, groups: Any) -> tuple[Any, Any]:

@@ -106,10 +106,12 @@ class Continuation:
     """One joint draw of a path, and of the paths that drive it, at new times.
 
     `noises` are placeholders, for the caller to replace with standard normal variables.
+    `bypassed` are the Deterministics that are continued from their definitions, not their values.
     """
 
     def __init__(self) -> None:
         self.noises: list[TensorVariable] = []
+        self.bypassed: list[TensorVariable] = []
         self._drivers: dict[Variable, Stretch] = {}
 
     def at(self, declared: Declared, points: Points) -> TensorVariable:
@@ -138,10 +140,11 @@ class Continuation:
         grids = {longer for longer, _ in parts.values()}
         if len(grids) != 1:
             return grid, path
+        self.bypassed += [path] * isinstance(node.op, ViewOp)
         return grids.pop(), node.op(*(parts[x][1] if x in parts else x for x in node.inputs))
 
     def _arguments(self, declared: Declared, grid: Grid, begins: Array | None = None) -> Arguments:
-        inputs = Inputs(grid, begins=begins, extend=self._driver)
+        inputs = Inputs(grid, begins=begins, extend=self._driver, inside=declared.process._inside)
         return Arguments(inputs, declared.axes.shape, declared.drivers)
 
     def _solve(self, recursion: Recursion, blocks: list[Variable], grid: Grid) -> TensorVariable:
@@ -152,6 +155,7 @@ class Continuation:
 
     def _extended(self, declared: Declared, wanted: Points, directly: bool) -> Stretch:
         process, grid = declared.process, declared.axes.grid
+        self.bypassed += [declared.path] * (declared.path is not declared.state)
         states, last = declared.state.reshape((grid.nodes.size, -1)), Points.last_nodes(grid)
         later = wanted.times > last.times[wanted.codes] + grid.tolerance
         if not later.any():

@@ -67,7 +67,8 @@ def _refuse_omitted(fgraph: FunctionGraph) -> None:
         message = (
             f"the forecast {forecast.tag.forecast!r} would draw {names} from the prior, because "
             "the result lacks them, or their inputs have changed. Sample again with them in "
-            "var_names. To draw from the prior on purpose, ask for them as well."
+            "var_names. For a path that is observed, give the data as through= instead. To draw "
+            "from the prior on purpose, ask for them as well."
         )
         # PyTensor would only log an exception that a rewrite raises.
         fgraph.replace(forecast, CheckAndRaise(ValueError, message)(forecast, np.array(False)))

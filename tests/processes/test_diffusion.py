@@ -173,3 +173,18 @@ def test_double_well_bridge_has_its_width_and_weights_that_survive_refinement():
         assert abs(square - 0.698**2) < 4 * np.sqrt(weights**2 @ (middle**2 - square) ** 2)
         sizes.append(1 / (weights @ weights))
     assert sizes[1] > sizes[0] / 2 > 200
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t: 10.0 * (t < 0.3),
+        lambda t: 10.0 * (t <= 0.3),
+        lambda t: 10.0 * (t > 0.4) * (t < 0.7),
+        lambda t: pt.as_tensor(np.array([4.0, 2.0]))[pt.floor(2 * t).astype(int)],
+    ],
+)
+def test_runge_kutta_is_exact_for_a_rate_that_jumps_at_nodes(rate):
+    with pm.Model():
+        x = ps.ODE(lambda x, t: rate(t), 0.0).prior("x", ps.Grid(0, 1, 10))
+    assert draw(x)[-1] == pytest.approx(3, rel=1e-12)

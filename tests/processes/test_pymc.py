@@ -5,6 +5,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from pymc.model.transform.optimization import freeze_dims_and_data
@@ -179,6 +180,39 @@ def test_do_reaches_a_drift_through_a_deterministic_path(declare):
     with pm.Model() as model:
         name = declare()
     np.testing.assert_allclose(draw(pm.do(model, {name: np.full(6, 5.0)})["x"]), 5 * GRID.nodes)
+
+
+def through_a_matern():
+    process = ps.Matern(1.5, 2.0)
+    process.prior("u", GRID)
+    return process
+
+
+def through_a_deterministic():
+    u = pm.Deterministic("u", pm.math.exp(ps.BrownianMotion().prior("v", GRID)))
+    process = ps.ODE(lambda x, t: GRID.at(u, t), 0.0)
+    process.prior("x", GRID)
+    return process
+
+
+@pytest.mark.parametrize("declare", [through_a_matern, through_a_deterministic])
+def test_a_forecast_refuses_a_deterministic_that_do_has_set(declare):
+    with pm.Model() as model:
+        declare().conditional("later", DATES[-1:] + pd.Timedelta("1D"))
+    assert np.isfinite(draw(model.copy()["later"])).all()
+    with pytest.raises(ValueError, match="continues 'u' from its definition"):
+        draw(pm.do(model, {"u": DATA})["later"])
+
+
+def test_set_data_changes_the_values_of_a_table_but_not_its_length():
+    with pm.Model():
+        times, rates = pm.Data("times", [0.0, 10.0]), pm.Data("rates", [0.0, 1.0])
+        x = ps.ODE(lambda x, t: pt.interp(t, times, rates), 0.0).prior("x", GRID)
+        pm.set_data({"rates": [1.0, 3.0]})
+        assert draw(x)[-1] == pytest.approx(20)
+        pm.set_data({"times": [0.0, 4.0, 10.0], "rates": [0.0, 1.0, 0.0]})
+    with pytest.raises(ValueError, match="length has changed"):
+        draw(x)
 
 
 def test_initvals_for_a_path():
