@@ -15,14 +15,17 @@ from pymc_pathspace.numerics.target import Steering, Target, split
 
 #: With a larger position, the proposals would take too much memory.
 _MAX_SIZE = 200_000
+#: A linear step has little to wait for, unless its segments are too short to fill a pipeline.
+_SHORT = 50
 
 
 def can_batch(target: Target, steering: Steering) -> bool:
-    """Whether that is possible, and faster. A linear step has little to wait for."""
+    """Whether that is possible, and faster."""
     if len(target.stacks) != 1 or target.fixed or target.function.needs_python:
         return False
     variant = target.stacks[0].feedback.variant(steering.form)
-    return target.size <= _MAX_SIZE and variant.can_run_abreast and not variant.linear
+    waits = not variant.linear or variant.rows < _SHORT * len(variant.segments)
+    return target.size <= _MAX_SIZE and variant.can_run_abreast and waits
 
 
 class Batcher:

@@ -35,6 +35,8 @@ _FLAT, _VERY_FLAT = 4.0, 2.0
 #: The acceptance rates at which independent proposals beat trajectories, one by one and in
 #: batches, and on the shortest paths; and their most parameters. At lower rates chains can freeze.
 _OFTEN, _ALWAYS, _FEW = (0.7, 0.62), 0.85, 12
+#: The states that it takes to see the long tail of a diffusion's rate or scale.
+_SKEWED = 130
 
 
 def _guided(fitter: Fitter, snapshots: list[Array], widths: Array, least: float) -> Choice | None:
@@ -170,6 +172,8 @@ def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
     most = _FLAT + 0.25 * count
     if own.steepness() > 1.5 * most or own.steepness(40 + 2 * count) > most:
         return own.choice(kind)
+    if 0 < count < _FEW and target.size > target.parameters:
+        own.steepness(_SKEWED)
     steering, frame = own.kernel.reference
     matched = Reference(steering, own.forces.matched(frame))
     choice = own.choice(kind)._replace(reference=matched, settled=True)

@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_pathspace as ps
+from benchmarks.applied import tbill
 from benchmarks.linear import local_level
 from benchmarks.problems import PROBLEMS
 from pymc_pathspace.numerics.kernel import Kernel
@@ -32,6 +33,7 @@ def moving_level():
         lambda: PROBLEMS["state_noise"].build(400),
         lambda: PROBLEMS["lorenz_initial"].build(200),
         lambda: PROBLEMS["lorenz_forced"].build(400),
+        lambda: tbill(4).model(),
         lambda: own_wells(scheme="euler"),
         moving_level,
     ],
