@@ -5,93 +5,31 @@ takes the sampler's noise and gains. Everything else stays as PyMC built it.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError, grad
-from pytensor.graph import Apply, FunctionGraph, Variable, clone_replace
+from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 
-from pymc_pathspace.graph.columns import columns_of
 from pymc_pathspace.graph.dials import Stacked, choose_dials
 from pymc_pathspace.graph.native import NativeFunction
-from pymc_pathspace.graph.solve import FIRST_BLOCK_INPUT, NOISE_INPUT, Law, Solve
+from pymc_pathspace.graph.solve import NOISE_INPUT, Law, Solve
+from pymc_pathspace.graph.stacks import Group, copied_paths, find_groups, find_switches
 from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.graph.variable import Whitening
 from pymc_pathspace.numerics.feedback import Feedback, Form, gain_count
 from pymc_pathspace.numerics.memory import require_memory
 from pymc_pathspace.numerics.recursion import Array, Recursion
-from pymc_pathspace.numerics.stacking import Driver, Member, stack
-from pymc_pathspace.numerics.symbolic.layout import Access
+from pymc_pathspace.numerics.stacking import stack
 from pymc_pathspace.numerics.target import Layout, Stack, Target
 from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
 
-#: Paths on one grid run as one recursion, in case the likelihood couples them, up to this size.
-_MAX_STACKED_STATES = 12
-
 type Point = Mapping[str, Any]
-
-
-class _Group(NamedTuple):
-    """The nodes that run as one stack."""
-
-    nodes: list[Apply]
-    members: list[Member]
-
-    def drivers(self, node: Apply) -> dict[int, Driver]:
-        paths, recursion, found = [own.outputs[0] for own in self.nodes], node.op.law.recursion, {}
-        for b in recursion.variable_blocks:
-            if recursion.blocks[b].access is Access.ROW:
-                source, picked = columns_of(node.inputs[FIRST_BLOCK_INPUT + b], recursion.rows)
-                if source in paths:
-                    found[b] = Driver(paths.index(source), picked)
-        return found
-
-    @property
-    def blocks(self) -> list[Variable]:
-        """The inputs of the stack."""
-        pairs = zip(self.nodes, self.members, strict=True)
-        return [node.inputs[FIRST_BLOCK_INPUT + b] for node, x in pairs for b in x.own_blocks]
-
-    def admits(self, node: Apply, solved: set[Variable]) -> bool:
-        law, drivers = node.op.law, self.drivers(node)
-        others = [x for b, x in enumerate(node.inputs[FIRST_BLOCK_INPUT:]) if b not in drivers]
-        if law.grid != self.nodes[0].op.law.grid or not solved.isdisjoint(ancestors(others)):
-            return False
-        recursions = [law.recursion, *(member.recursion for member in self.members)]
-        small = sum(r.states for r in recursions) <= _MAX_STACKED_STATES
-        return bool(drivers) or (small and law.recursion.noises > 0 and recursions[1].noises > 0)
-
-
-def _groups(graph: FunctionGraph, own: set[Variable]) -> list[_Group]:
-    groups: list[_Group] = []
-    solved: set[Variable] = set()
-    for node in graph.toposort():
-        if not isinstance(node.op, Solve):
-            continue
-        is_ode = not node.op.law.recursion.noises and not graph.clients[node.outputs[1]]
-        if node.inputs[NOISE_INPUT] in own or (is_ode and own & set(ancestors(node.inputs))):
-            group = next((group for group in groups if group.admits(node, solved)), None)
-            if group is None:
-                groups.append(group := _Group([], []))
-            group.members.append(Member(node.op.law.recursion, group.drivers(node)))
-            group.nodes.append(node)
-            solved.add(node.outputs[0])
-    return groups
-
-
-def _paths(groups: list[_Group]) -> list[tuple[Variable, int, slice]]:
-    found = []
-    for i, group in enumerate(groups):
-        copies = clone_replace([node.outputs[0] for node in group.nodes])
-        ends = np.cumsum([0, *(member.recursion.states for member in group.members)]).tolist()
-        found += [(path, i, slice(*ends[k : k + 2])) for k, path in enumerate(copies)]
-    return found
 
 
 def _check_size(recursions: list[Recursion], dials: int) -> None:
@@ -136,33 +74,22 @@ def _log_densities(model: Any) -> FunctionGraph:
     return graph
 
 
-def _switches(model: Any, graph: FunctionGraph, groups: list[_Group]) -> list[str]:
-    """The discrete variables that share a term with a noisy path, other than their own prior."""
-    noisy = {x for group in groups for x in group.nodes if x.op.law.recursion.noises}
-    found: set[Variable] = set()
-    for own, term in zip_longest(model.value_vars, graph.outputs):
-        sources = set(ancestors([term]))
-        if not noisy.isdisjoint(x.owner for x in sources):
-            found |= sources - {own}
-    return [value.name for value in model.discrete_value_vars if value in found]
-
-
 class Posterior:
     """A model compiled for a step that moves the value variables `own`, with the rest fixed."""
 
     def __init__(self, model: Any, own: Sequence[Variable], point: Point, mode: Any = None) -> None:
         graph = _log_densities(model)
-        groups = _groups(graph, set(own))
+        groups = find_groups(graph, set(own))
         fixed = [value for value in model.value_vars if value not in own]
         self.fixed = [value.name for value in fixed]
         #: The discrete variables that act on a path with noise, or on what the data say of it.
-        self.switches = _switches(model, graph, groups)
+        self.switches = find_switches(model, graph, groups)
         #: For each path's value variable: its stack, and its columns of that stack's noise.
         self.noises: dict[str, tuple[int, slice]] = {}
         #: The laws of the paths in each stack, in the order of their states and noises.
         self.laws = [[node.op.law for node in group.nodes] for group in groups]
         #: The graph of each path in the model's value variables, its stack and its columns.
-        self.paths = _paths(groups)
+        self.paths = copied_paths(groups)
         self._inputs: dict[Any, Variable] = {("value", value.name): value for value in fixed}
         self._outputs: dict[Any, Variable] = {}
 
@@ -221,7 +148,7 @@ class Posterior:
         self._outputs["dials"] = radius * pt.tanh((pt.stack(dials) - centre) / radius)
         return pt.sum(slope * self._outputs["dials"])
 
-    def _add_stack(self, graph: FunctionGraph, i: int, group: _Group, feedback: Feedback) -> Stack:
+    def _add_stack(self, graph: FunctionGraph, i: int, group: Group, feedback: Feedback) -> Stack:
         first, recursion = group.nodes[0].op.law, feedback.recursion
         shape = first.state_shape if len(group.nodes) == 1 else (recursion.states,)
         law = Law(feedback.variant(Form.PRIOR), first.grid, shape)
