@@ -141,7 +141,8 @@ def _collapsed_step(idata: xr.DataTree, chains: np.ndarray) -> Iterator[Finding]
             chains[collapsed.any(axis=-1)],
             f"The step size collapsed to {typical[collapsed].min():.1g} in {{chains}}. Raise tune "
             "and use reference='fitted'. Give nearly exact data to the prior as through=, and "
-            "use a finer grid if the drift is stiff.",
+            "use a finer grid if the drift is stiff. If a parameter or the state decides a switch, "
+            "smooth that with a sigmoid, or use ps.PCN().",
         )
 
 

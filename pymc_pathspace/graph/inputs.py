@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
-from pytensor.graph.traversal import walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor, indices_from_subtensor
 
-from pymc_pathspace.graph.static import current_value, is_constant, shape_of, value_parents
+from pymc_pathspace.graph.static import current_value, is_constant, loose_shapes, shape_of
 from pymc_pathspace.graph.zeros import always_zero
 from pymc_pathspace.grid import Grid, PathAt
 from pymc_pathspace.numerics.recursion import FIRST_BLOCK, Array, Block, Indices, Recursion, Step
@@ -87,10 +85,7 @@ class Inputs:
 
     def frozen(self, tensor: Variable) -> Any:
         """The value of a constant. Any shapes that it is computed from have to stay as they are."""
-        for x in walk([tensor], value_parents):
-            is_shape = x.owner and isinstance(x.owner.op, Shape | Shape_i)
-            if is_shape and None in x.owner.inputs[0].type.shape:
-                self._shapes[x] = current_value(x)
+        self._shapes |= {x: current_value(x) for x in loose_shapes(tensor)}
         return current_value(tensor)
 
     def _add(self, tensor: Any, width: int, access: Access, index: Indices | None = None) -> int:

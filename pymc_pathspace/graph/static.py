@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from pymc.logprob.abstract import MeasurableOp
 from pytensor import config
-from pytensor.compile.ops import TypeCastingOp
+from pytensor.compile.ops import TypeCastingOp, ViewOp
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.raise_op import CheckAndRaise
@@ -49,9 +49,21 @@ def value_parents(x: Variable) -> list[Variable]:
 
 
 def is_constant(variable: Variable) -> bool:
-    """Whether the variable depends on nothing but constants and shapes."""
-    found = walk([variable], value_parents)
-    return all(x.owner is not None or isinstance(x, Constant) for x in found)
+    """Whether the variable depends on nothing but constants and shapes.
+
+    A Deterministic is never constant, since `pm.do` can replace it.
+    """
+    return all(
+        not isinstance(x.owner.op, ViewOp) if x.owner else isinstance(x, Constant)
+        for x in walk([variable], value_parents)
+    )
+
+
+def loose_shapes(variable: Variable) -> list[Variable]:
+    """The shapes that the variable is computed from, and that `pm.set_data` could change."""
+    found = (x for x in walk([variable], value_parents) if x.owner)
+    shapes = (x for x in found if isinstance(x.owner.op, Shape | Shape_i))
+    return [x for x in shapes if None in x.owner.inputs[0].type.shape]
 
 
 def is_draw(variable: Variable) -> bool:

@@ -32,6 +32,7 @@ from pymc_pathspace.graph.static import (
     is_constant,
     is_float,
     is_traced,
+    loose_shapes,
     run_node,
 )
 from pymc_pathspace.grid import Grid, PathAt
@@ -112,13 +113,18 @@ class _Replay:
         if isinstance(node.op, OpFromGraph):
             return self.value(node.op.fgraph.bind(node.inputs)[variable.index])
         timed = arguments == {self.t}
-        results = None if timed and not isinstance(node.op, _ENTRYWISE) else self._apply(node)
+        # A table follows data of a new length, and a number in the loop would not.
+        tabulated = timed and (not isinstance(node.op, _ENTRYWISE) or self._reads_a_length(node))
+        results = None if tabulated else self._apply(node)
         if results is None and timed:
             return self._for_all_steps(variable)
         if results is None:
             results = call_node(node, [self.value(x) for x in node.inputs])
         self.known.update(zip(node.outputs, results, strict=True))
         return results[variable.index]
+
+    def _reads_a_length(self, node: Apply) -> bool:
+        return any(loose_shapes(x) and is_constant(x) for x in node.inputs)
 
     def _for_all_steps(self, variable: TensorVariable) -> Values:
         def tabulate() -> Values:

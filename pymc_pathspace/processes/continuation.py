@@ -1,7 +1,7 @@
 """Draw a declared path at new times: first extend it past its last node, then fill in cells.
 
 Processes that are exact on any grid are extended straight to the new times. A scheme steps along
-a lattice that the grid alone fixes, so its law does not depend on which times are asked for.
+a lattice that the grid and the drift fix, so its law does not depend on which times are asked for.
 """
 
 from typing import Any, NamedTuple
@@ -16,8 +16,10 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.subtensor import Subtensor
 
 from pymc_pathspace.graph.inputs import Inputs
+from pymc_pathspace.graph.jumps import jump_times
 from pymc_pathspace.graph.solve import Law
 from pymc_pathspace.graph.static import shape_of
+from pymc_pathspace.graph.tracing import TracedFunction
 from pymc_pathspace.grid import MAX_NODES, Grid
 from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Indices, Recursion, Step
 from pymc_pathspace.numerics.symbolic.expression import reads, select, slots, values
@@ -87,6 +89,24 @@ def _lattice(grid: Grid, wanted: Points) -> Points:
     codes = np.repeat(np.arange(len(last)), counts.astype(np.intp))
     steps = np.arange(len(codes)) - np.searchsorted(codes, codes) + 1
     return Points(last[codes] + width * steps, codes)
+
+
+def _with_jumps(declared: Declared, lattice: Points) -> Points:
+    """A lattice with nodes where the drift jumps. No pulse is taken to be shorter than a cell."""
+    grid, shape, _ = declared.axes
+    last, ends = Points.last_nodes(grid).times, Points.last_nodes(grid).times.copy()
+    np.maximum.at(ends, lattice.codes, lattice.times)
+    widths = grid.steps[grid.steps > 0]
+    spacing = np.clip(widths.min(), widths.mean() / 500, widths.mean() / 8) / 2
+    functions = (TracedFunction(f, shape, "drift") for f in declared.process._functions())
+    found = [jump_times(function, last.min(), ends.max(), spacing) for function in functions]
+    if not (jumps := np.sort(np.concatenate([[], *found]))).size:
+        return lattice
+    # A node within round-off of a jump could be on its wrong side.
+    slack = 2 * grid.tolerance
+    apart = np.equal(*np.searchsorted(jumps, [lattice.times - slack, lattice.times + slack]))
+    codes, which = np.nonzero((jumps > last[:, None] + slack) & (jumps <= ends[:, None] + slack))
+    return Points(lattice.times[apart], lattice.codes[apart]) | Points(jumps[which], codes)
 
 
 def _left_rows(grid: Grid, points: Points) -> Indices:
@@ -166,7 +186,8 @@ class Continuation:
                 f"{declared.path.name!r} ends at {grid.to_times(last.times[wanted.codes[0]])}, "
                 f"and a {type(process).__name__} has no values after its last node."
             )
-        ahead = (last | (wanted if directly else _lattice(grid, wanted))).as_grid(grid)
+        new = wanted if directly else _with_jumps(declared, _lattice(grid, wanted))
+        ahead = (last | new).as_grid(grid)
         arguments = self._arguments(declared, ahead)
         inputs = arguments.inputs
         start = inputs.indexed(states[last_rows(grid)], inputs.group_of_row)

@@ -75,6 +75,9 @@ class Diffusion(Process):
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start]
 
+    def _functions(self) -> list[Callable[..., Any]]:
+        return [x for x in (self.drift, self.sigma) if callable(x)]
+
     def _roughness(self, arguments: Arguments) -> Roughness | None:
         if callable(self.sigma) or self.lower is not None:
             return None

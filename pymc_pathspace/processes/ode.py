@@ -68,6 +68,9 @@ class ODE(Process):
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start]
 
+    def _functions(self) -> list[Callable[..., Any]]:
+        return [self.drift]
+
     def _declare_drivers(self, name: str, axes: Axes) -> tuple[TensorVariable, ...]:
         if self.forcing is None:
             return ()

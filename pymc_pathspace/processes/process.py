@@ -1,6 +1,7 @@
 """What all processes share: declaring a path in a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from types import MethodType
 from typing import Any, ClassVar, NamedTuple
@@ -65,6 +66,10 @@ class Process(ABC):
     def _roughness(self, arguments: Arguments) -> Roughness | None:
         """How the process looks on fine scales, if that is like Brownian motion."""
         return None
+
+    def _functions(self) -> list[Callable[..., Any]]:
+        """The user's functions of ``(x, t)``."""
+        return []
 
     def _declare_drivers(self, name: str, axes: Axes) -> tuple[TensorVariable, ...]:
         """Declare the paths that this one needs beside it."""

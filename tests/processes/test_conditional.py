@@ -250,3 +250,34 @@ def test_bad_requests(arguments, message):
         (process := linear_diffusion()).prior("x", GRID)
         with pytest.raises(ValueError, match=message):
             process.conditional("new", **arguments)
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t: 10.0 * (t % 12 < 0.1),
+        lambda t: 10.0 * ((t >= 12.0 * np.arange(5)) & (t <= 12.0 * np.arange(5) + 0.1)).sum(),
+        lambda t: pt.as_tensor(np.tile([10.0, 0], 5))[
+            pt.searchsorted(np.add.outer(12.0 * np.arange(5), [0, 0.1]).ravel(), t, "right") - 1
+        ],
+    ],
+)
+@pytest.mark.parametrize("noisy", [False, True])
+def test_a_forecast_steps_onto_the_times_at_which_the_drift_jumps(rate, noisy):
+    grid = ps.Grid.from_times([0.1, 5, 12, 12.1, 17], start=0)
+    with pm.Model():
+        drift = lambda x, t: rate(t)  # noqa: E731
+        process = ps.Diffusion(drift, 1e-9, 0.0) if noisy else ps.ODE(drift, 0.0)
+        process.prior("x", grid)
+        later = process.conditional("later", [24, 24.05, 30, 50])
+    np.testing.assert_allclose(draw(later), [2, 2.5, 3, 5], atol=1e-7)
+
+
+def test_each_group_is_forecast_across_its_own_dose():
+    panel = ps.Grid.from_times([1.0, 3.0], start=0, groups=["a", "b"])
+    with pm.Model():
+        given = pm.Data("given", [2.3, 4.9])
+        process = ps.ODE(lambda x, t: 1.0 * (t > given), 0.0)
+        process.prior("x", panel)
+        later = process.conditional("later", [7.0])
+    np.testing.assert_allclose(draw(later), [[4.7], [2.1]])

@@ -175,7 +175,13 @@ def driven():
     return "v"
 
 
-@pytest.mark.parametrize("declare", [forced, driven])
+def driven_by_a_constant():
+    v = ps.ODE(lambda x, t: -x, 1.0).prior("v", GRID)
+    ps.ODE(lambda x, t: GRID.at(v, t), 0.0).prior("x", GRID)
+    return "v"
+
+
+@pytest.mark.parametrize("declare", [forced, driven, driven_by_a_constant])
 def test_do_reaches_a_drift_through_a_deterministic_path(declare):
     with pm.Model() as model:
         name = declare()
@@ -204,13 +210,21 @@ def test_a_forecast_refuses_a_deterministic_that_do_has_set(declare):
         draw(pm.do(model, {"u": DATA})["later"])
 
 
-def test_set_data_changes_the_values_of_a_table_but_not_its_length():
+def test_a_drift_follows_a_table_of_a_new_length():
     with pm.Model():
         times, rates = pm.Data("times", [0.0, 10.0]), pm.Data("rates", [0.0, 1.0])
-        x = ps.ODE(lambda x, t: pt.interp(t, times, rates), 0.0).prior("x", GRID)
-        pm.set_data({"rates": [1.0, 3.0]})
-        assert draw(x)[-1] == pytest.approx(20)
-        pm.set_data({"times": [0.0, 4.0, 10.0], "rates": [0.0, 1.0, 0.0]})
+        process = ps.ODE(lambda x, t: pt.interp(t, times, rates), 0.0)
+        x = process.prior("x", GRID)
+        pm.set_data({"times": [0.0, 4.0, 10.0, 13.0], "rates": [0.0, 2.0, 0.0, 4.0]})
+        later = process.conditional("later", DATES[-1:] + pd.Timedelta("3D"))
+    assert (draw(x)[-1], draw(later)[0]) == pytest.approx((10, 16))
+
+
+def test_a_length_that_is_compiled_into_a_drift_cannot_change():
+    with pm.Model():
+        doses = pm.Data("doses", [1.0, 2.0])
+        x = ps.ODE(lambda x, t: x / doses.shape[0], 1.0).prior("x", GRID)
+        pm.set_data({"doses": [1.0, 2.0, 3.0]})
     with pytest.raises(ValueError, match="length has changed"):
         draw(x)
 
