@@ -24,8 +24,9 @@ def can_batch(target: Target, steering: Steering) -> bool:
     if len(target.stacks) != 1 or target.fixed or target.function.needs_python:
         return False
     variant = target.stacks[0].feedback.variant(steering.form)
-    waits = not variant.linear or variant.rows < _SHORT * len(variant.segments)
-    return target.size <= _MAX_SIZE and variant.can_run_abreast and waits
+    if target.size > _MAX_SIZE or not variant.can_run_abreast:
+        return False
+    return not variant.linear or variant.rows < _SHORT * len(variant.segments)
 
 
 class Batcher:
