@@ -94,7 +94,8 @@ def _lattice(grid: Grid, wanted: Points) -> Points:
 def _with_jumps(declared: Declared, lattice: Points) -> Points:
     """A lattice with nodes where the drift jumps. No pulse is taken to be shorter than a cell."""
     grid, shape, _ = declared.axes
-    last, ends = Points.last_nodes(grid).times, Points.last_nodes(grid).times.copy()
+    last = Points.last_nodes(grid).times
+    ends = last.copy()
     np.maximum.at(ends, lattice.codes, lattice.times)
     widths = grid.steps[grid.steps > 0]
     spacing = np.clip(widths.min(), widths.mean() / 500, widths.mean() / 8) / 2

@@ -1,7 +1,7 @@
-"""Find the rows of a Hessian that one evaluation can give together (Curtis, Powell and Reid, 1974).
+"""Find the rows of a Hessian that one evaluation can give together.
 
 A group's own parameter reaches only that group's part of the gradient. So those of all the groups
-can be moved at once, and the cost of a hierarchy's curvature does not grow with their number.
+can be moved at once, after one pass over the parameters has shown what each of them reaches.
 """
 
 import numpy as np

@@ -66,16 +66,18 @@ class Averaged:
     def parameter_rows(self, widths: Array, gradient: Array, kept: int) -> Array:
         """The first entries of the Hessian's row for each parameter, given the gradient."""
         count, steps = len(widths), 1e-4 * widths
-        sets, reach = [[i] for i in range(count)], None
-        if count >= _MANY and len(self.positions) > 1:
-            still, *moved = self._moved(self.positions[0], [[], *sets], steps, kept)
-            reach = np.array(moved) != still
+        sets, reach, (first, *others) = [[i] for i in range(count)], None, self.positions
+        moved = self._moved(first, sets, steps, kept)
+        if count >= _MANY and others:
+            (still,) = self._moved(first, [[]], steps, kept)
+            reach = moved != still
             # Every group reaches the shared parameters, whose own rows hold those entries too.
             shared = reach[:, :count].mean(axis=1) > 0.5
             reach[:, :count][:, shared], reach[shared] = False, True
             sets = disjoint_sets(reach)
-        mean = sum(self._moved(x, sets, steps, kept) for x in self.positions) / len(self.positions)
-        rows = mean - gradient[:kept]
+            moved = np.array([moved[own].sum(axis=0) - (len(own) - 1) * still for own in sets])
+        total = sum((self._moved(x, sets, steps, kept) for x in others), moved)
+        rows = total / len(self.positions) - gradient[:kept]
         rows = (rows if reach is None else separated(rows, sets, reach)) / steps[:, None]
         for i in np.flatnonzero(~np.isfinite(rows.sum(axis=1))).tolist():
             direction = widths[i] * (np.arange(self.target.size) == i)
@@ -178,10 +180,11 @@ def _marginalise(
         return hessian, None
     bends, norms = np.zeros((count, count)), np.linalg.norm(shear[matter], axis=1, keepdims=True)
     units = shear[matter] / norms
-    sets = disjoint_sets(units != 0)
+    reach = units != 0
+    sets = disjoint_sets(reach)
     directions = (np.concatenate([np.zeros(count), units[own].sum(axis=0)]) for own in sets)
     products = np.array([energy.product(x, gradient)[count:] for x in directions])
-    bends[matter] = separated(products, sets, units != 0) * norms @ shear.T
+    bends[matter] = separated(products, sets, reach) * norms @ shear.T
     shares = np.zeros(count)
     shares[matter] = 1 / np.maximum(bends[matter, matter] / cross[matter, matter], 0.5)
     cross *= shares[:, None]
