@@ -23,7 +23,7 @@ class Stamp(NamedTuple):
     outline: str
     python: str = sys.implementation.cache_tag
     #: Raise this when a model that is declared alike gets another graph. 0.1.0 stored none.
-    graphs: int = 2
+    graphs: int = 3
 
 
 class Archive:

@@ -28,6 +28,8 @@ type Field = Callable[[Values, float], Values]
 
 #: A path that its equation absorbs at the bound stays this close, where its logarithm is finite.
 _SMALLEST_HEIGHT = 1e-60
+#: The most that the logarithm of a flooded component grows in one step.
+_FASTEST = 2.0
 
 
 class Equation(NamedTuple):
@@ -120,6 +122,41 @@ def _next_terms(
     return trust * mean, (trust * l) * (square * (5 / 24) + turn / 12)
 
 
+def _after_inflow(equation: Equation, state: Values, h: Value) -> tuple[Equation, Values]:
+    """Add at once an inflow that is large beside the height above the bound, and leave it out.
+
+    In a logarithm's drift it is stiff, so that a dose at a trough would be lost. Of an inflow that
+    is u times the height, the share ``1 / (1 + (2 u)^-4)`` is added, which keeps the order.
+    """
+    state, given, fed = state.copy(), values(np.zeros(len(state))), []
+    for i, low in equation.chart.bounds():
+
+        def rate(x: Value, i: int = i) -> Value:
+            return equation.drift(values([*state[:i], x, *state[i + 1 :]]), 0.5)[i]
+
+        if rate(low) == 0:
+            continue
+        height, net = state[i] - low, rate(state[i])
+        # The drift may be singular at the bound itself, so its value there is extrapolated.
+        inflow = 2 * rate(low + 0.5 * height) - net
+        inflow = select(apply("<", inflow, net), inflow, net)
+        inflow = select(apply("<", 0, inflow), inflow, 0.0)
+        w = divide(h * inflow, h * inflow + height)
+        given[i] = inflow * divide(w**4, w**4 + (0.5 - 0.5 * w) ** 4)
+        state[i] += h * given[i]
+        fed.append((i, low))
+
+    def rest(x: Values, fraction: float) -> Values:
+        result = equation.drift(x, fraction) - given
+        # What one component has just gained may flood an earlier one. That is the next step's.
+        for i, low in fed[:-1]:
+            most = divide(_FASTEST * (x[i] - low), h)
+            result[i] = select(apply("<", most, result[i]), most, result[i])
+        return result
+
+    return equation._replace(drift=rest), state
+
+
 def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     """The weak Taylor scheme of order 2 for additive noise, with differences for derivatives.
 
@@ -128,6 +165,7 @@ def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     ``l + h/4 (f(c + l) - f(c - l))``. For a scalar the same differences give the next terms of the
     mean and the variance, but for those in f'''. The order stays 2, since a step is not skewed.
     """
+    equation, state = _after_inflow(equation, state, h)
     y, drift, sigma = equation.in_chart(state)
     first = drift(y, 0.5)
     centre = y + (0.5 * h) * first

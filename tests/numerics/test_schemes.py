@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 from pymc_pathspace.numerics.schemes import (
     DETERMINISTIC_SCHEMES,
@@ -84,6 +85,15 @@ def test_weak_order_with_additive_noise(name, case):
 def test_weak_order_above_a_bound(name, start):
     scheme = STOCHASTIC_SCHEMES[name]
     assert measured_order(scheme.step, cir(start)) == pytest.approx(scheme.order, abs=0.05)
+
+
+def test_midpoint_keeps_its_order_with_an_inflow_above_a_bound():
+    def square(h):
+        rates = np.array([[0, 0, 0], [3, -1, 0], [0, 6, -1.75]])
+        return (expm(h * rates) @ [1, 0.5, 0.25])[2]
+
+    case = (lambda x, t: 3 - x), (lambda x, t: 0.5 * x), 0.0, 0.5, np.square, square
+    assert measured_order(midpoint, case) > 1.95
 
 
 def test_midpoint_without_its_noise_correction_loses_an_order():

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import pymc_pathspace as ps
 from tests.probes import (
@@ -112,6 +112,24 @@ def test_a_path_that_is_absorbed_stays_finite_at_its_bound(lower):
     )
     x = many_paths(process, 200, end=20, n=400)
     assert np.all(x >= lower) and np.median(x[:, -1]) < lower + 1e-12
+
+
+@pytest.mark.parametrize("k", [0.1, 0.2, 0.5])
+def test_a_dose_at_a_trough_is_not_lost_in_the_logarithm(k):
+    drift = lambda x, t: 10.0 * (t > 24) - k * x  # noqa: E731
+    process = ps.Diffusion(drift, lambda x, t: 0.05 * x, 10.0, lower=0)
+    exact = 10 * np.exp(-25 * k) + 10 / k * (1 - np.exp(-k))
+    assert many_paths(process, 1000, 25, 400)[:, -1].mean() == pytest.approx(exact, rel=0.01)
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_a_chain_of_nearly_empty_compartments_fills(order):
+    rates = np.array([[-1, 0, 0], [1, -0.5, 0], [0, 0.5, -0.1]])[order, order]
+    start = np.array([10, 1e-9, 1e-9])[order]
+    process = ps.Diffusion(lambda x, t: pt.dot(rates, x), lambda x, t: 1e-9 * x, start, lower=0)
+    with pm.Model():
+        end = draw(process.prior("x", ps.Grid(0, 2, 40)))[-1]
+    np.testing.assert_allclose(end, linalg.expm(2 * rates) @ start, rtol=0.01)
 
 
 def test_new_times_stay_above_the_bound():
