@@ -8,12 +8,13 @@ import numpy as np
 import pytensor
 import pytensor.scalar as scalar
 import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, vectorize_graph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_pathspace.graph.static import is_float, is_random, value_parents
+from pymc_pathspace.graph.static import current_value, is_float, is_random, value_parents
 from pymc_pathspace.graph.tracing import TracedFunction
 from pymc_pathspace.grid import PathAt
 from pymc_pathspace.numerics.recursion import Array
@@ -21,10 +22,12 @@ from pymc_pathspace.numerics.recursion import Array
 _STEPPED = (scalar.Ceil, scalar.Floor, scalar.IntDiv, scalar.RoundHalfToEven, scalar.Sign)
 #: The probes that are evaluated at once, and the halvings that reach a float's last bit.
 _CHUNK, _HALVINGS = 50_000, 64
+#: The most jumps that are sought between two probes; and the probes that check a cell.
+_CLOSE_JUMPS, _PROBES = 4, 5
 
 
 def _levels(function: TracedFunction) -> list[TensorVariable]:
-    """The piecewise constant parts that depend on the time, and otherwise only on data."""
+    """The piecewise constant parts that depend on the time, and otherwise only on parameters."""
     variables = list(ancestors([function.result]))
 
     @cache
@@ -35,7 +38,7 @@ def _levels(function: TracedFunction) -> list[TensorVariable]:
     def is_known(x: Variable) -> bool:
         """A table is left out: it changes only with its index, and might be too short."""
         if not is_timed(x):
-            return function.x not in ancestors([x]) and not is_random(x)
+            return function.x not in ancestors([x])
         reads = x.owner and isinstance(x.owner.op, PathAt | Subtensor | AdvancedSubtensor)
         return not reads and all(map(is_known, value_parents(x)))
 
@@ -50,27 +53,57 @@ def _levels(function: TracedFunction) -> list[TensorVariable]:
     return found
 
 
-def _first_changed(signature: Callable[[Array], Any], probes: Array) -> Array:
-    """Between neighbouring probes whose signatures differ, the first time with the new one."""
-    rows = signature(probes)
-    (cells,) = np.nonzero((rows[1:] != rows[:-1]).any(axis=1))
-    low, high = probes[cells], probes[cells + 1]
-    for _ in range(_HALVINGS if len(cells) else 0):
-        middle = (low + high) / 2
-        same = (signature(middle) == rows[cells]).all(axis=1)
-        low, high = np.where(same, middle, low), np.where(same, high, middle)
-    return high
+def _changes(signature: Callable[[Array], Any], probes: Array) -> Array:
+    """Between neighbouring probes whose signatures differ, the first times with each new one."""
+    rows, found = signature(probes), [np.zeros(0)]
+    low, ends, old, last = probes[:-1], probes[1:], rows[:-1], rows[1:]
+    for _ in range(_CLOSE_JUMPS):
+        if not (differ := (old != last).any(axis=1)).any():
+            break
+        low, ends, old, last = low[differ], ends[differ], old[differ], last[differ]
+        high = ends
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            same = (signature(middle) == old).all(axis=1)
+            low, high = np.where(same, middle, low), np.where(same, high, middle)
+        found.append(high)
+        low, old = high, signature(high)
+    return np.concatenate(found)
 
 
-def jump_times(function: TracedFunction, first: float, last: float, spacing: float) -> Array:
-    """The jumps that the present data put in a span. Closer ones than `spacing` may be missed."""
-    if not (levels := _levels(function)):
-        return np.zeros(0)
-    times = pt.vector(dtype="float64")
-    level = pt.concatenate([x.astype("float64").ravel() for x in levels])
-    with pytensor.config.change_flags(cxx=""):
-        table = vectorize_graph(level, {function.t: times})
-        signature = pytensor.function([times], table, mode="FAST_COMPILE")
-    count = int(np.ceil((last - first) / spacing))
-    chunks = (np.arange(i, min(i + _CHUNK, count) + 1) for i in range(0, count, _CHUNK))
-    return np.concatenate([_first_changed(signature, first + spacing * own) for own in chunks])
+class Jumps:
+    """Those of a function of a state and a time.
+
+    Attributes
+    ----------
+    are_random : bool
+        Whether a random variable sets the time of some. The methods see only the others.
+    """
+
+    def __init__(self, function: TracedFunction) -> None:
+        levels, self._t = _levels(function), function.t
+        self.are_random = any(map(is_random, levels))
+        self._levels = [x.astype("float64").ravel() for x in levels if not is_random(x)]
+
+    def _signatures(self, times: TensorVariable) -> TensorVariable:
+        return vectorize_graph(pt.concatenate(self._levels), {self._t: times})
+
+    def times(self, first: float, last: float, spacing: float) -> Array:
+        """Those that the present data put in a span. A pulse under `spacing` may be missed."""
+        if not self._levels:
+            return np.zeros(0)
+        times = pt.vector(dtype="float64")
+        with pytensor.config.change_flags(cxx=""):
+            signature = pytensor.function([times], self._signatures(times), mode="FAST_COMPILE")
+        count = int(np.ceil((last - first) / spacing))
+        chunks = (np.arange(i, min(i + _CHUNK, count) + 1) for i in range(0, count, _CHUNK))
+        return np.concatenate([_changes(signature, first + spacing * own) for own in chunks])
+
+    def stay_outside(self, begins: Array, ends: Array) -> list[TensorVariable]:
+        """The condition that new data have put none in these cells, if there are data at all."""
+        if not any(isinstance(x, SharedVariable) for x in walk(self._levels, value_parents)):
+            return []
+        probes = np.linspace(begins, ends, _PROBES)
+        rows = self._signatures(pt.constant(probes.ravel())).reshape((*probes.shape, -1))
+        holds_one = pt.neq(rows, rows[:1]).any(axis=(0, 2))
+        return [(current_value(holds_one) | ~holds_one).all()]

@@ -21,7 +21,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     values,
     with_buffer,
 )
-from pymc_pathspace.processes.labels import groups_first, is_labelled_by_group
+from pymc_pathspace.processes.labels import check_groups_apart, groups_first, is_labelled_by_group
 
 type Shape = tuple[int, ...]
 
@@ -135,6 +135,7 @@ class Arguments:
         convert: Callable[[Values], Values],
     ) -> Field:
         traced, state = TracedFunction(function, self.shape, name), reads(STATE, self.size)
+        check_groups_apart(traced, self.inputs.grid, name)
 
         def trace(fraction: float) -> Values:
             entries = traced(self.inputs, state, fraction)

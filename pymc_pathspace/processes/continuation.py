@@ -11,12 +11,13 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.subtensor import Subtensor
 
 from pymc_pathspace.graph.inputs import Inputs
-from pymc_pathspace.graph.jumps import jump_times
+from pymc_pathspace.graph.jumps import Jumps
 from pymc_pathspace.graph.solve import Law
 from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.graph.tracing import TracedFunction
@@ -31,6 +32,12 @@ from pymc_pathspace.processes.declared import Declared, declaration_of
 from pymc_pathspace.processes.pins import Pins, last_rows
 
 _POINTWISE_IN_TIME = (DimShuffle, Elemwise, Subtensor, ViewOp)
+#: No node can be put on a jump at a random time, so each step is split into so many.
+_PARTS = 32
+_MOVED = (
+    "the data have moved a jump of the drift, such as a dose, since the forecast chose its steps. "
+    "Call pm.set_data before conditional, for each scenario inside `with model.copy():`."
+)
 
 
 class Points(NamedTuple):
@@ -76,31 +83,30 @@ class Stretch(NamedTuple):
     states: TensorVariable
 
 
-def _lattice(grid: Grid, wanted: Points) -> Points:
-    """Steps of the grid's mean width, from the end of each group until they cover `wanted`."""
-    last, width = Points.last_nodes(grid).times, grid.steps.sum() / np.count_nonzero(grid.steps)
-    counts = np.zeros(len(last))
+def _lattice(grid: Grid, wanted: Points, parts: int) -> Points:
+    """Steps of a part of the grid's mean width, from each group's end until they cover `wanted`."""
+    last = Points.last_nodes(grid).times
+    width, counts = grid.steps.sum() / np.count_nonzero(grid.steps) / parts, np.zeros(len(last))
     np.maximum.at(counts, wanted.codes, np.ceil((wanted.times - last[wanted.codes]) / width))
     if counts.max() * len(last) > MAX_NODES:
         raise ValueError(
-            f"a forecast to model time {wanted.times.max()} takes {counts.max():,.0f} steps of the "
-            "grid's mean width. Check the units of the times, or fit on a coarser grid."
+            f"a forecast to model time {wanted.times.max()} takes {counts.max():,.0f} steps, which "
+            "follow the grid's mean width. Check the units of the times, or fit on a coarser grid."
         )
     codes = np.repeat(np.arange(len(last)), counts.astype(np.intp))
     steps = np.arange(len(codes)) - np.searchsorted(codes, codes) + 1
     return Points(last[codes] + width * steps, codes)
 
 
-def _with_jumps(declared: Declared, lattice: Points) -> Points:
+def _with_jumps(grid: Grid, wanted: Points, every: list[Jumps]) -> Points:
     """A lattice with nodes where the drift jumps. No pulse is taken to be shorter than a cell."""
-    grid, shape, _ = declared.axes
+    lattice = _lattice(grid, wanted, _PARTS if any(own.are_random for own in every) else 1)
     last = Points.last_nodes(grid).times
     ends = last.copy()
     np.maximum.at(ends, lattice.codes, lattice.times)
     widths = grid.steps[grid.steps > 0]
     spacing = np.clip(widths.min(), widths.mean() / 500, widths.mean() / 8) / 2
-    functions = (TracedFunction(f, shape, "drift") for f in declared.process._functions())
-    found = [jump_times(function, last.min(), ends.max(), spacing) for function in functions]
+    found = [own.times(last.min(), ends.max(), spacing) for own in every]
     if not (jumps := np.sort(np.concatenate([[], *found]))).size:
         return lattice
     # A node within round-off of a jump could be on its wrong side.
@@ -108,6 +114,15 @@ def _with_jumps(declared: Declared, lattice: Points) -> Points:
     apart = np.equal(*np.searchsorted(jumps, [lattice.times - slack, lattice.times + slack]))
     codes, which = np.nonzero((jumps > last[:, None] + slack) & (jumps <= ends[:, None] + slack))
     return Points(lattice.times[apart], lattice.codes[apart]) | Points(jumps[which], codes)
+
+
+def _unless_moved(forecast: TensorVariable, ahead: Grid, every: list[Jumps]) -> TensorVariable:
+    """The forecast, or an error once new data have put a jump inside one of its steps."""
+    ends, slack = np.atleast_2d(ahead.nodes), 4 * ahead.tolerance
+    cells = np.unique(np.column_stack([ends[:, :-1].ravel(), ends[:, 1:].ravel()]), axis=0)
+    begins, ends = (cells[np.diff(cells)[:, 0] > 2 * slack] + [slack, -slack]).T
+    conditions = [x for own in every for x in own.stay_outside(begins, ends)]
+    return CheckAndRaise(ValueError, _MOVED)(forecast, *conditions) if conditions else forecast
 
 
 def _left_rows(grid: Grid, points: Points) -> Indices:
@@ -187,14 +202,16 @@ class Continuation:
                 f"{declared.path.name!r} ends at {grid.to_times(last.times[wanted.codes[0]])}, "
                 f"and a {type(process).__name__} has no values after its last node."
             )
-        new = wanted if directly else _with_jumps(declared, _lattice(grid, wanted))
-        ahead = (last | new).as_grid(grid)
+        shape = declared.axes.shape
+        jumps = [Jumps(TracedFunction(f, shape, "drift")) for f in process._functions()]
+        ahead = (last | (wanted if directly else _with_jumps(grid, wanted, jumps))).as_grid(grid)
         arguments = self._arguments(declared, ahead)
         inputs = arguments.inputs
         start = inputs.indexed(states[last_rows(grid)], inputs.group_of_row)
         pins = Pins.none(arguments.size)
         dynamics = process._dynamics(arguments, start, pins)._replace(start=Transition.of(start))
         forecast = self._solve(*assemble(inputs, dynamics, pins, []), ahead)
+        forecast = _unless_moved(forecast, ahead, jumps)
 
         nodes = Points.nodes(grid) | Points.nodes(ahead)
         whole = nodes.as_grid(grid)

@@ -3,13 +3,17 @@
 from typing import Any
 
 import pymc as pm
-from pytensor.graph import Variable
-from pytensor.graph.traversal import walk
+import pytensor.tensor as pt
+from pytensor.graph import Variable, graph_replace
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pymc_pathspace.graph.static import is_draw
-from pymc_pathspace.grid import Grid
+from pymc_pathspace.graph.static import is_draw, shape_of
+from pymc_pathspace.graph.tracing import TracedFunction
+from pymc_pathspace.grid import Grid, PathAt
 
 
 def _labels(variable: Variable) -> tuple[Any, ...] | None:
@@ -22,9 +26,9 @@ def _labels(variable: Variable) -> tuple[Any, ...] | None:
 
 def _sources(x: Variable) -> list[Variable]:
     """The parents whose first axis the variable may have kept."""
-    if x.owner is None or is_draw(x) or isinstance(x.owner.op, AdvancedSubtensor) or _labels(x):
+    if x.owner is None or is_draw(x) or _labels(x) or getattr(x, "ndim", None) == 0:
         return []
-    return x.owner.inputs
+    return [] if isinstance(x.owner.op, AdvancedSubtensor | PathAt) else x.owner.inputs
 
 
 def groups_first(tensor: TensorVariable, grid: Grid) -> TensorVariable:
@@ -38,8 +42,11 @@ def is_labelled_by_group(tensor: Variable, grid: Grid) -> bool:
     if grid.groups is None:
         return False
     groups, found = tuple(grid.groups), False
+    as_text = {str(group): group for group in groups}
     for variable in walk([tensor], _sources):
         labels = _labels(variable) or ()
+        if len(labels) == len(groups) and set(labels) == set(as_text):
+            labels = tuple(map(as_text.get, labels))
         if labels != groups and len(labels) == len(groups) and set(labels) == set(groups):
             raise ValueError(
                 f"{variable.name or 'a Series'} has the groups in another order than the grid, so "
@@ -48,3 +55,28 @@ def is_labelled_by_group(tensor: Variable, grid: Grid) -> bool:
             )
         found |= labels == groups
     return found
+
+
+def check_groups_apart(function: TracedFunction, grid: Grid, name: str) -> None:
+    """Refuse a function that sums, or otherwise reduces, a term in x or t over the groups."""
+    if grid.groups is None or len(grid.groups) == 1:
+        return
+    examples = {
+        function.x: pt.ones(function.x.type.shape),
+        function.t: pt.as_tensor(grid.nodes[0, 0]),
+    }
+
+    def has_groups(x: Variable) -> bool:
+        return len(grid.lengths) in shape_of(graph_replace(x, examples, strict=False))
+
+    for x in ancestors([function.result]):
+        if not (x.owner and isinstance(x.owner.op, CAReduce | Dot)):
+            continue
+        labelled = [term for term in x.owner.inputs if is_labelled_by_group(term, grid)]
+        varies = not examples.keys().isdisjoint(ancestors([x]))
+        if varies and any(map(has_groups, labelled)) and not has_groups(x):
+            raise ValueError(
+                f"the {name} reduces a term over all {len(grid.groups)} groups, so each would get "
+                "the others' values too. Name the other axis, as in pt.sum(..., axis=-1), and "
+                "write a[:, None] to spread a group's own a along it."
+            )

@@ -273,6 +273,37 @@ def test_a_forecast_steps_onto_the_times_at_which_the_drift_jumps(rate, noisy):
     np.testing.assert_allclose(draw(later), [2, 2.5, 3, 5], atol=1e-7)
 
 
+def test_a_forecast_takes_short_steps_if_a_parameter_sets_the_time_of_a_jump():
+    with pm.Model():
+        duration = pm.Normal("duration", 0.7, 1e-9)
+        process = ps.ODE(lambda x, t: 1.0 * (t % 12 < duration) * (t > 6), 0.0)
+        process.prior("x", ps.Grid(0, 6, 12))
+        later = process.conditional("later", [14, 30])
+    np.testing.assert_allclose(draw(later), [0.7, 1.4], rtol=0.01)
+
+
+def test_a_forecast_finds_both_corners_of_a_steep_ramp():
+    knots, rates = [0, 3.3, 3.3 + 1e-5, 3.9, 3.9 + 1e-5, 9], [0, 0, 10, 10, 0, 0]
+    with pm.Model():
+        process = ps.ODE(lambda x, t: pt.interp(t, knots, rates), 0.0)
+        process.prior("x", ps.Grid(0, 2, 4))
+        later = process.conditional("later", [6.0])
+    np.testing.assert_allclose(draw(later), [6.0])
+
+
+def test_a_forecast_is_refused_once_new_data_move_a_jump_inside_a_step():
+    with pm.Model():
+        given, amount = pm.Data("given", 2.3), pm.Data("amount", 1.0)
+        process = ps.ODE(lambda x, t: amount * (t > given), 0.0)
+        process.prior("x", ps.Grid(0, 2, 4))
+        later = process.conditional("later", [7.0])
+        pm.set_data({"given": 4.0, "amount": 2.0})
+        np.testing.assert_allclose(draw(later), [6.0])
+        pm.set_data({"given": 4.2})
+        with pytest.raises(ValueError, match="moved a jump"):
+            draw(later)
+
+
 def test_each_group_is_forecast_across_its_own_dose():
     panel = ps.Grid.from_times([1.0, 3.0], start=0, groups=["a", "b"])
     with pm.Model():

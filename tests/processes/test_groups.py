@@ -97,6 +97,28 @@ def test_groups_in_another_order_are_refused(process):
         assert process.prior("reordered", GRID).type.shape == (3, 3)
 
 
+def test_groups_in_another_order_are_refused_if_their_numbers_are_text():
+    grid = ps.Grid.from_times([1.0] * 3, start=0, groups=[10, 2, 33])
+    with pm.Model(coords={"id": ["10", "2", "33"]}), pytest.raises(ValueError, match="order"):
+        ps.BrownianMotion(drift=pm.Normal("k", dims="id")).prior("x", grid)
+
+
+@pytest.mark.parametrize("doses", [2, 3])
+def test_a_drift_may_sum_over_a_groups_doses_but_not_over_the_groups(doses):
+    grid = ps.Grid.from_times([4.0] * 3, substeps=4, start=0, groups=list("abc"))
+    table = np.array([[0, 1, 3], [2, 3, 9], [1, 9, 9.0]])[:, :doses]
+    with pm.Model(coords={"subject": grid.groups, "dose": range(doses)}):
+        times = pm.Data("times", table, dims=("subject", "dose"))
+        for pooled in (
+            lambda x, t: pt.sum(t > times),
+            lambda x, t: pt.dot(times[:, 0], x - times[:, 1]),
+        ):
+            with pytest.raises(ValueError, match="over all 3 groups"):
+                ps.ODE(pooled, 0.0).prior("pooled", grid)
+        own = ps.ODE(lambda x, t: pt.sum(t > times, axis=-1) * times.max(), 0.0).prior("x", grid)
+    np.testing.assert_allclose(pm.draw(own)[:, -1], 9 * np.maximum(4 - table, 0).sum(axis=1))
+
+
 def test_a_list_of_group_variables_as_long_as_the_groups_is_not_transposed():
     with pm.Model(coords={"subject": list(TIMES)}) as model:
         start = [pm.Data(f"z{i}", x, dims="subject") for i, x in enumerate((RATE, SIGMA, START))]
