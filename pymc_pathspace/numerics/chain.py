@@ -327,12 +327,23 @@ class Chain:
         elif not (target.parameters or target.fixed):
             return
         elif progress.kind == "guided":
-            self._adopt(fitter.guided_again(progress.reference, snapshots, draws))
+            guide = fitter.guided_again(progress.reference, snapshots, draws)
+            # A vector's guide rests on a mode, and the new one may be a poor one.
+            if target.recursions[0].states == 1 or self._suits(guide, snapshots):
+                self._adopt(guide)
         elif mode is None:
             self._adopt(getattr(fitter, progress.kind)(snapshots, widths, draws))
         elif centre := fitter.smoother.fit(draws.mean(axis=0), mode):
             progress.mode, straight = centre.snapshot, progress.reference.steering.form.straight
             self._adopt(fitter.fitted(centre, widths, draws, straight))
+
+    def _suits(self, reference: Reference | None, snapshots: list[Array]) -> bool:
+        """Whether it is not much steeper at some snapshots than the present reference."""
+        sums = []
+        for own in (reference, self.progress.reference):
+            kernels = (self._kernel(own, snapshot, self.method) for snapshot in snapshots)
+            sums.append(sum(kernel.steepness if kernel else math.inf for kernel in kernels))
+        return sums[0] < 1.5 * sums[1]
 
     def _adopt(self, reference: Reference | None) -> None:
         kernel, routes = self._kernel(reference, self.snapshot, self.method), self.progress.routes

@@ -70,7 +70,7 @@ class Form(Enum):
         only the weight. Those are linear in eta, and no step waits for their drift. Its xi
         gives the path back only to round-off."""
     STRAIGHT_EXACT = "The same map through the true step, for dynamics that magnify round-off."
-    GUIDED = "For a scalar path: as STATE, with terms that are not linear in it; see `guide`."
+    GUIDED = "As STATE, with terms that are not linear in it; see `guide`."
     GUIDED_FINELY = "The same with twice the terms, for narrow barriers."
     GUIDED_LIGHTLY = "The same with half the terms, for moves with kicks between frequent data."
     GUIDED_ROUGHLY = "As GUIDED_LIGHTLY, by the step's shortcut. Its xi is as STRAIGHT's."
@@ -124,13 +124,18 @@ class Feedback:
             self._built[make.__name__, key] = make(key)
         return self._built[make.__name__, key]
 
+    @cached_property
+    def guides(self) -> list[guide.Guided]:
+        """The components that a guided form steers by more than linear gains."""
+        return guide.guidable(self.recursion) if self.recursion.states <= _MAX_STRAIGHT else []
+
     def dialled_columns(self, form: Form) -> int:
         """The number of leading gains on which a dial acts."""
-        return guide.widths(form.degree)[0] if form.degree else self.width
+        return self.width + form.degree * len(self.guides)
 
     def _columns(self, form: Form) -> int:
         """The gains; their slopes in each dial, local ones last; and those ones' bounds."""
-        width = guide.widths(form.degree)[1] if form.degree else self.width
+        width = self.width + (form.degree and sum(guide.widths(form.degree)) * len(self.guides))
         slopes = (self.dials + len(self.local)) * self.dialled_columns(form)
         return width + (form is not Form.FIXED) * (slopes + 2 * len(self.local))
 
@@ -236,12 +241,19 @@ class Feedback:
             pull = centre + times(gain, z) - drift.change
             return times(scale, eta) + drift.noise_for(pull), scale, log_growth
         units = values([divide(1.0, level) for level in self._levels(step, form)])
-        if form.degree and depends_on(STATE, *step.state):
-            xi, slope, log_factor = guide.guided(row, form.degree, z[0], eta[0], units[0])
-            return values([xi]), values([[slope]]), log_factor + log_growth
-        rows = np.column_stack([centre * units, scale, gain * units[:, None]])
+        centre, gain = centre * units, gain * units[:, None]
         # The state comes last, because the next step has to wait for whatever follows it.
-        return values([dot(row, [1.0, *eta, *z]) for row in rows]), scale, log_growth
+        xi = values([dot(x, [1.0, *eta, *z]) for x in np.column_stack([centre, scale, gain])])
+        if form.degree and depends_on(STATE, *step.state):
+            parts = np.split(row[self.width :], [form.degree * len(self.guides)])
+            pulls, rests = (part.reshape(len(self.guides), -1) for part in parts)
+            for (i, j), terms, rest in zip(self.guides, pulls, rests, strict=True):
+                pull = values([centre[j], *(terms * units[j])])
+                xi[j], Q, log_Q = guide.guided(
+                    pull, rest, z[i], dot(gain[j], z), dot(scale[j], eta)
+                )
+                scale[j], log_growth = scale[j] * Q, log_Q + log_growth
+        return xi, scale, log_growth
 
     def _steered(self, step: Step, form: Form) -> Step:
         acting = self._acting(step, form)
@@ -254,7 +266,7 @@ class Feedback:
             z, slopes = reads(STATE, len(state)), np.eye(len(state))[drift.components] + gain
             for i, first, row in zip(drift.components, rest, slopes, strict=True):
                 state[i] = dot([first, *row], [1.0, *z])
-        if form.degree and step.log_weight != 0:
+        if form.degree and len(state) == 1 and step.log_weight != 0:
             state = with_noise_last(acting, xi) or state
         if shortcut := self._shortcut(step, form):
             xi, log_ratio = shortcut.recovered(values(state))
@@ -333,11 +345,12 @@ class Feedback:
         return shortcut.rough_noise if shortcut else reads(NOISE, self.recursion.noises)
 
     def _roughening(self, form: Form) -> Program:
-        noises = (self._acted_on(step, form) for step in self.recursion.steps)
-        return self.on_path([values([x, *jacobian([x], [read(NOISE, 0)])[0]]) for (x,) in noises])
+        xi = list(reads(NOISE, self.recursion.noises))
+        noises = (list(self._acted_on(step, form)) for step in self.recursion.steps)
+        return self.on_path([values([*x, *np.diagonal(jacobian(x, xi))]) for x in noises])
 
     def roughening(self, form: Form) -> Program:
-        """For a scalar path: the noise on which the gains act, and its slope in xi."""
+        """The noises on which the gains act, and then the slope of each in its own xi."""
         return self._once(self._roughening, form)
 
     def _inverse(self, form: Form) -> Program:

@@ -215,6 +215,20 @@ def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choi
     return choice if choice.independent or own.steepness() > 2.5 * price else None
 
 
+def _partly_guided(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choice | None:
+    """A guide for some components of a vector, unless the Gaussian is close or far better.
+
+    As for `_driftless`, shorter steps are worth it.
+    """
+    if not controllable(fitter.target, kicks=True) or own.steepness() < 2 * _FLAT:
+        return None
+    snapshots = [own.after(2), own.after(2), mode.snapshot]
+    rival = own.rival(fitter.lightly_guided(snapshots, widths))
+    if rival is None or not rival.reaches(min(0.3 * own.tuner.angle, _SHORT)):
+        return None
+    return rival.choice("guided") if rival.steepness() < 1.2 * own.steepness() else None
+
+
 def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Choice | None:
     """Start near an optimum with the fitted reference, and change to one that does better.
 
@@ -233,12 +247,15 @@ def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Ch
     kind: Kind = "fitted"
     best.run()
     if compare and fitter.smoother.noisy and not jumping:
+        scalar, may_guide = all(r.states == 1 for r in target.recursions), glide and trajectories
+        if may_guide and not scalar and (choice := _partly_guided(fitter, best, mode, widths)):
+            return choice
         if driftless := _driftless(fitter, best, widths):
             return driftless.choice("brownian")
         straight, hard = kernel.reference.steering.form.straight, best.tuner.angle < _EASY
         if not straight:
             best, kind = _broader(fitter, best, mode, widths, straight)
-        guided = _kicked_guide(fitter, best, mode, widths) if glide and trajectories else None
+        guided = _kicked_guide(fitter, best, mode, widths) if may_guide and scalar else None
         hard &= not (guided and guided.angle > _EASY)
         if glide and hard and target.parameters and controllable(target):
             snapshots = [best.after(2), best.after(2), mode.snapshot]

@@ -30,6 +30,15 @@ def two_wells():
     return model
 
 
+def linked_wells(**options):
+    with pm.Model() as model:
+        a, s = pm.LogNormal("a", 0, 0.3), pm.LogNormal("s", 0, 0.3, shape=2)
+        wells = ps.Diffusion(lambda x, t: a * x * (1 - x**2) + x[::-1] / 2, s, [1, 0], **options)
+        x = wells.prior("x", ps.Grid(0, 1, 20))
+        pm.Normal("y", x[10::10].sum(axis=1), 0.3, observed=[0.5, -1.0])
+    return model
+
+
 def pinned_well():
     with pm.Model() as model:
         a, s = pm.LogNormal("a", 0, 0.3), pm.LogNormal("s", 0, 0.3)
@@ -86,6 +95,9 @@ def started(model):
         (pinned_well, "lightly_guided", Form.GUIDED_ROUGHLY),
         (pinned_well, "guided", Form.GUIDED),
         (driven_well, "brownian", Form.STRAIGHT),
+        (driven_well, "lightly_guided", Form.GUIDED_ROUGHLY),
+        (linked_wells, "lightly_guided", Form.GUIDED_ROUGHLY),
+        (lambda: linked_wells(scheme="euler"), "lightly_guided", Form.GUIDED_LIGHTLY),
         (own_rates, "lightly_guided", Form.GUIDED_LIGHTLY),
         (lambda: own_wells(scheme="euler"), "brownian", Form.STRAIGHT),
     ],
@@ -140,14 +152,23 @@ def test_a_shortcut_keeps_the_gaussian_that_was_fitted(build):
     np.testing.assert_allclose(rough.T @ rough, true.T @ true, atol=1e-5)
 
 
-def test_coupled_wells_lose_their_drift_but_a_chaotic_path_keeps_it():
+def driftless_wells():
+    chain = started(coupled(np.random.default_rng(12), n=500).model())[1]
+    reference = chain._fitter.brownian([chain.snapshot.copy()], chain.kernel.reference.frame.scale)
+    kernel = Kernel(chain.target, reference, gradient=True)
+    assert kernel.resume(chain.snapshot)
+    chain.use(kernel)
+    return chain
+
+
+def test_coupled_wells_are_guided_but_a_chaotic_path_is_not():
     wells = coupled(np.random.default_rng(12), n=500).model()
-    assert started(wells)[1].progress.kind == "brownian"
+    assert started(wells)[1].progress.kind == "guided"
     assert started(PROBLEMS["lorenz_white"].build())[1].progress.kind == "fitted"
 
 
 def test_a_loop_that_skips_zero_gains_gives_the_same_states_and_forces():
-    chain = started(coupled(np.random.default_rng(12), n=500).model())[1]
+    chain = driftless_wells()
     steering, frame = chain.kernel.reference
     full = Kernel(chain.target, Reference(steering._replace(zeros={}), frame), gradient=True)
     assert len(steering.zeros[0]) > 20 and steering.form is Form.STRAIGHT
@@ -157,7 +178,7 @@ def test_a_loop_that_skips_zero_gains_gives_the_same_states_and_forces():
 
 
 def test_a_straight_vector_path_is_the_one_that_its_noise_gives():
-    chain = started(coupled(np.random.default_rng(12), n=500).model())[1]
+    chain = driftless_wells()
     target, snapshot = chain.target, chain.snapshot.copy()
     target.position[:] = target.position_of(snapshot, target.prior)
     target.at_prior()
@@ -242,6 +263,34 @@ def test_hmc_on_a_light_guide_matches_a_filter_on_a_lattice():
     assert_moments(run(model, step).posterior["a"], *weighted_moments(depths, weights))
     assert step.progress.reference.steering.form is Form.GUIDED_LIGHTLY
     assert step.progress.rates is None
+
+
+def test_a_guide_for_two_coupled_wells_matches_a_filter_on_a_lattice():
+    h, states, rng = 0.05, np.linspace(-2.4, 2.4, 49), np.random.default_rng(0)
+    y = np.sign(np.sin(np.arange(20) / 2))[:, None] + rng.normal(0, 0.3, (20, 2))
+    grid = ps.Grid(0, h * 20 * len(y), 20 * len(y))
+    with pm.Model() as model:
+        a = pm.LogNormal("a", 0.5, 0.3)
+        wells = ps.Diffusion(
+            lambda x, t: a * x * (1 - x**2) + pm.math.stack([0, x[0]]), 0.8, [1, 1], scheme="euler"
+        )
+        pm.Normal("y", wells.prior("x", grid)[20::20], 0.3, observed=y)
+    depths, evidence = np.exp(np.linspace(-1, 1.6, 27)), []
+    for depth in depths:
+        means, start = states + h * depth * states * (1 - states**2), np.isclose(states, 1.0)
+        first = stats.norm.pdf(states, means[:, None], 0.8 * h**0.5) * 0.1
+        second = stats.norm.pdf(states, np.add.outer(h * states, means)[..., None], 0.8 * h**0.5)
+        law = np.outer(start, start)
+        for seen in y:
+            for _ in range(20):
+                law = first.T @ np.einsum("ij,ijk->ik", law, second) * 0.1
+            law *= np.outer(*stats.norm.pdf(seen[:, None], states, 0.3))
+        evidence.append(law.sum())
+    weights = evidence * stats.norm.pdf(np.log(depths), 0.5, 0.3)
+    step = ps.PathHMC(model=model)
+    result = run(model, step)
+    assert_moments(result.posterior["a"], *weighted_moments(depths, weights))
+    assert step.progress.kind == "guided" and result.sample_stats["n_steps"].mean() < 20
 
 
 def test_independent_proposals_alone_sample_a_law_that_is_wider_than_their_frame():

@@ -221,7 +221,7 @@ class Fitter:
     ) -> Reference | None:
         """Nonlinear feedback for a controllable target, around the last snapshot's parameters."""
         target, theta = self.target, self.target.theta_of(snapshots[-1])
-        fit = partial(Controller(target, snapshots, self.rng).fit, form)
+        fit = partial(Controller(self.smoother, snapshots, self.rng).fit, form)
         if (mode := fit(theta, snapshots[-1])) is None:
             return None
         steering = steer(target, mode, form, fit, np.minimum(widths, 0.5 * self.scale))

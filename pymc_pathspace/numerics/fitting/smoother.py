@@ -109,6 +109,12 @@ class Smoother:
             target.at_given()  # The probes also moved the blocks of any path that another drives.
         return found
 
+    def _linearised(self, snapshot: Array, i: int) -> Linearisation:
+        target, linear = self.target, self._linear[i]
+        own = target.paths_of(snapshot)[i], target.noises_of(snapshot)[i], *target.blocks[i]
+        run(linearise(target.recursions[i]).address, target.recursions[i].segments, [*own, *linear])
+        return linear
+
     def _sweep(self, snapshot: Array, drift: bool = True) -> float:
         """Fill the gains around a snapshot's paths. Returns the promised fall, or NaN."""
         target = self.target
@@ -118,9 +124,7 @@ class Smoother:
             return np.nan
         fall = 0.0
         for i in self.noisy:
-            recursion, linear, gains = target.recursions[i], self._linear[i], self._gains[i]
-            buffers = [paths[i], noises[i], *target.blocks[i], *linear]
-            run(linearise(recursion).address, recursion.segments, buffers)
+            linear, gains = self._linearised(snapshot, i), self._gains[i]
             cancelling = [
                 (rows, _remove_drift(linear, paths[i], noises[i], rows, components))
                 for rows, components in (() if drift else target.stacks[i].feedback.straightened)
@@ -129,6 +133,13 @@ class Smoother:
             for rows, pull in cancelling:
                 gains[rows, : pull.shape[1]] += pull
         return fall
+
+    def expansion(self, snapshot: Array, i: int) -> tuple[Linearisation, Likelihood] | None:
+        """A stack's steps and the likelihood around a snapshot. The next fit overwrites them."""
+        target = self.target
+        target.theta[:] = target.theta_of(snapshot)
+        data = self._likelihoods(target.paths_of(snapshot))
+        return (self._linearised(snapshot, i), data[i]) if data else None
 
     def driftless(self, theta: Array, near: Array) -> Mode | None:
         """The gains of Brownian motion given the data, for use in a straight form.

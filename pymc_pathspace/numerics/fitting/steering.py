@@ -61,9 +61,9 @@ def light_form(target: Target, mode: Mode) -> Form:
     """The guided form for kicks that suits a mode."""
     form, feedback = Form.GUIDED_ROUGHLY, target.stacks[0].feedback
     if feedback.takes_shortcuts(form) and straight_form(target, mode) is Form.STRAIGHT:
-        rough, slope = target.along(mode.snapshot, 0, feedback.roughening(form), 2).T
-        gaps = rough - slope * target.noises_of(mode.snapshot)[0][:, 0]
-        if gaps @ gaps < _MAX_ROUGHNESS:
+        (xi,), loop = target.noises_of(mode.snapshot), feedback.roughening(form)
+        rough, slope = np.hsplit(target.along(mode.snapshot, 0, loop, 2 * xi.shape[1]), 2)
+        if np.sum((rough - slope * xi) ** 2) < _MAX_ROUGHNESS:
             return form
     return Form.GUIDED_LIGHTLY
 
