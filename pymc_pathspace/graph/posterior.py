@@ -16,6 +16,7 @@ from pytensor.graph import FunctionGraph, Variable
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 
+from pymc_pathspace.graph.accumulators import add_accumulators
 from pymc_pathspace.graph.dials import Stacked, choose_dials
 from pymc_pathspace.graph.native import NativeFunction
 from pymc_pathspace.graph.solve import NOISE_INPUT, Law, Solve
@@ -79,6 +80,7 @@ class Posterior:
 
     def __init__(self, model: Any, own: Sequence[Variable], point: Point, mode: Any = None) -> None:
         graph = _log_densities(model)
+        add_accumulators(graph, find_groups(graph, set(own)))
         groups = find_groups(graph, set(own))
         fixed = [value for value in model.value_vars if value not in own]
         self.fixed = [value.name for value in fixed]

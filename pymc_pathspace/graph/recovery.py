@@ -9,8 +9,10 @@ from pymc.pytensorf import compile as compile_graph
 from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import ancestors
 
+from pymc_pathspace.graph.columns import columns_of
 from pymc_pathspace.graph.posterior import Posterior
-from pymc_pathspace.graph.solve import Law, Solve
+from pymc_pathspace.graph.solve import FIRST_BLOCK_INPUT, Law, Solve
+from pymc_pathspace.graph.static import is_constant
 from pymc_pathspace.graph.variable import PathRV, Whitening
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Target
@@ -33,6 +35,16 @@ def _paths_by_law(model: Any) -> dict[Law, Variable]:
     return found
 
 
+def _in_model(path: Variable, paths: dict[Law, Variable]) -> Any:
+    """A stack's path in the model's random variables. The model itself has no accumulators."""
+    law, blocks = path.owner.op.law, path.owner.inputs[FIRST_BLOCK_INPUT:]
+    if law in paths:
+        return paths[law]
+    sources = (columns_of(x, law.recursion.rows).source for x in blocks)
+    pairs = zip(blocks, sources, strict=True)
+    return law.solve(None, [x if is_constant(x) else paths[y.owner.op.law] for x, y in pairs])[0]
+
+
 class Recovery:
     """Turns draws into snapshots of a posterior that moves every free variable.
 
@@ -45,11 +57,11 @@ class Recovery:
         self.posterior = posterior
         self._fills: list[Any] = []
         paths = _paths_by_law(model)
-        members = [paths[law] for laws in posterior.laws for law in laws]
-        solved = [x for x in members if x not in model.free_RVs and x.name in stored]
-        given = {x: x.type(name=x.name) for x in model.free_RVs + solved}
         self._names = [model.rvs_to_values[rv].name for rv in model.free_RVs]
         values = [self._value(model, rv) for rv in model.free_RVs]
+        members = [_in_model(path, paths) for path, *_ in posterior.paths]
+        solved = [x for x in members if x not in model.free_RVs and x.name in stored]
+        given = {x: x.type(name=x.name) for x in model.free_RVs + solved}
         # The copies keep an output that is itself replaced from being returned as it was.
         outputs = graph_replace([x.copy() for x in values + members], given, strict=False)
         #: The variables that each draw must hold.

@@ -186,7 +186,7 @@ class Feedback:
     @property
     def prefers_straight(self) -> bool:
         """Whether those forms are also the cheapest."""
-        return self.recursion.states == 1 and self.can_straighten
+        return len(self.recursion.core) == 1 and self.can_straighten
 
     @cached_property
     def straightened(self) -> list[tuple[Indices, list[int]]]:

@@ -99,6 +99,13 @@ class Recursion:
     steps: tuple[Step, ...]
     kinds: Indices
     blocks: tuple[Block, ...]
+    #: The states that only add up others for the likelihood, and so act on none.
+    accumulators: tuple[int, ...] = ()
+
+    @property
+    def core(self) -> list[int]:
+        """The other states."""
+        return [i for i in range(self.states) if i not in self.accumulators]
 
     @property
     def rows(self) -> int:

@@ -41,20 +41,29 @@ class Shortcut(NamedTuple):
 
     @classmethod
     def of(cls, step: Step, noises: int) -> Shortcut | None:
-        """That of a step, if its state determines its noise and the rough noise is additive."""
-        size = len(step.state)
-        z, after = reads(STATE, size), reads(NEXT, size)
-        if not (step.rough and size == noises and step.coordinates == tuple(after)):
+        """That of a step, if its state determines its noise and the rough noise is additive.
+
+        Any states without noise must be as the rough step has them.
+        """
+        if not step.rough:
             return None
-        root = jacobian(step.rough, list(reads(NOISE, size))).ravel()
+        z, state = reads(STATE, len(step.state)), values(step.state)
+        rough = with_buffer(step.rough, NEXT, z)
+        own = [i for i, x in enumerate(state) if depends_on(NOISE, x) or x != rough[i]]
+        after = reads(NEXT, len(state))[own]
+        if len(own) != noises or step.coordinates != tuple(after):
+            return None
+        root = jacobian(step.rough, list(reads(NOISE, noises))).ravel()
         if depends_on(STATE, *root) or depends_on(NEXT, *root):
             return None
-        rough = with_buffer(step.rough, NEXT, z)
-        solved = standardise(rough, step.state, size), standardise(step.gaussian, after, size)
+        solved = (
+            standardise(rough[own], state[own], noises),
+            standardise(step.gaussian, after, noises),
+        )
         rough_noise, true_noise = (times(factor.basis.T, x) for factor, x in solved)
         ratios = map(divide, *(np.diagonal(factor.lower) for factor, _ in solved), strict=True)
         log_ratio = apply("log", apply("fabs", math.prod(ratios)))
-        linear = not depends_on(STATE, *jacobian(list(rough), list(z)).ravel())
+        linear = not depends_on(STATE, *jacobian(list(rough[own]), list(z)).ravel())
         is_bridge = linear and set(step.rough).isdisjoint(step.gaussian)
         return cls(Step(tuple(rough)), rough_noise, true_noise, log_ratio, is_bridge)
 
@@ -65,7 +74,7 @@ class Shortcut(NamedTuple):
 
     def gains(self, centre: Values, gain: Values, scale: Values) -> tuple[Values, Values, Values]:
         """The a, K and S for the rough noise, to first order at the state and the true noise."""
-        z, xi = reads(STATE, len(centre)), reads(NOISE, len(centre))
+        z, xi = reads(STATE, gain.shape[1]), reads(NOISE, len(centre))
         by_state, by_noise = (jacobian(list(self.rough_noise), list(x)) for x in (z, xi))
         lower = Triangular.of((by_noise @ scale)[::-1]).lower
         signs = [1 - 2 * apply("<", x, 0) for x in np.diagonal(lower)]

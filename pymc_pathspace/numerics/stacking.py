@@ -98,4 +98,6 @@ def stack(members: Sequence[Member]) -> Recursion:
 
     keys, kinds = number_kinds([member.recursion.kinds for member in members])
     blocks = tuple(members[i].recursion.blocks[b] for i, b in places)
-    return Recursion(states[-1], noises[-1], tuple(map(combine, keys)), kinds, blocks)
+    pairs = zip(states, members, strict=False)
+    sums = tuple(first + i for first, member in pairs for i in member.recursion.accumulators)
+    return Recursion(states[-1], noises[-1], tuple(map(combine, keys)), kinds, blocks, sums)

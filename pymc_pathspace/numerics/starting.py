@@ -61,7 +61,7 @@ class Start(NamedTuple):
 def _searches_differ(target: Target) -> bool:
     """Whether they may well do so in ways that routes cannot hold, so that chains share none."""
     noisy = [r for r in target.recursions if r.noises]
-    several = sum(r.states for r in noisy) > 1
+    several = sum(len(r.core) for r in noisy) > 1
     return several and not all(r.linear for r in noisy) and not has_routes(target)
 
 

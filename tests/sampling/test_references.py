@@ -39,6 +39,14 @@ def linked_wells(**options):
     return model
 
 
+def averaged_well():
+    with pm.Model() as model:
+        well = ps.Diffusion(lambda x, t: x - x**3, pm.LogNormal("s", 0, 0.3), 1.0)
+        x = well.prior("x", ps.Grid(0, 2, 20))
+        pm.Normal("y", x[1:].reshape((2, 10)).mean(axis=1), 0.1, observed=[0.5, -1.0])
+    return model
+
+
 def pinned_well():
     with pm.Model() as model:
         a, s = pm.LogNormal("a", 0, 0.3), pm.LogNormal("s", 0, 0.3)
@@ -98,6 +106,8 @@ def started(model):
         (driven_well, "lightly_guided", Form.GUIDED_ROUGHLY),
         (linked_wells, "lightly_guided", Form.GUIDED_ROUGHLY),
         (lambda: linked_wells(scheme="euler"), "lightly_guided", Form.GUIDED_LIGHTLY),
+        (averaged_well, "lightly_guided", Form.GUIDED_ROUGHLY),
+        (averaged_well, "brownian", Form.STRAIGHT),
         (own_rates, "lightly_guided", Form.GUIDED_LIGHTLY),
         (lambda: own_wells(scheme="euler"), "brownian", Form.STRAIGHT),
     ],
@@ -131,7 +141,7 @@ def test_the_energy_its_gradient_and_the_inverse_are_those_of_the_map(build, kin
     np.testing.assert_allclose(kernel.state.w, w, atol=1e-6)
 
 
-@pytest.mark.parametrize("build", [two_wells, driven_well, pinned_well, own_wells])
+@pytest.mark.parametrize("build", [two_wells, driven_well, averaged_well, pinned_well, own_wells])
 def test_a_shortcut_keeps_the_gaussian_that_was_fitted(build):
     chain = started(build())[1]
     target, smoother = chain.target, chain._fitter.smoother

@@ -49,7 +49,7 @@ class Survey(NamedTuple):
 def has_routes(target: Target) -> bool:
     """Whether its paths are one nonlinear stack that suits particles, and that no guide covers."""
     noisy = [r for r in target.recursions if r.noises]
-    return len(noisy) == 1 and 1 < noisy[0].states <= FEW_STATES and not noisy[0].linear
+    return len(noisy) == 1 and 1 < len(noisy[0].core) <= FEW_STATES and not noisy[0].linear
 
 
 def _apart(search: Search, own: Mode, other: Mode) -> list[slice]:

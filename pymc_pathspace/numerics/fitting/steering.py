@@ -34,7 +34,7 @@ def curved_form(target: Target, mode: Mode) -> Form:
         for i, gains in _present(mode).items()
     )
     # A group's own noise level ranges more widely than a shared one.
-    loose = any(len(x.local) and x.recursion.states == 1 for x, *_ in target.stacks)
+    loose = any(len(x.local) and len(x.recursion.core) == 1 for x, *_ in target.stacks)
     return Form.STATE if loose or (precise and target.has_dials) else Form.NOISE
 
 
@@ -50,7 +50,7 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
     for i, (feedback, *_) in enumerate(target.stacks):
         if feedback.can_straighten:
             factors = target.along(mode.snapshot, i, feedback.growth(), feedback.recursion.states)
-            growth = np.cumsum(np.log(factors.max(axis=1) + 1e-30))
+            growth = np.cumsum(np.log(factors[:, feedback.recursion.core].max(axis=1) + 1e-30))
             if not np.max(growth - np.minimum.accumulate(growth)) < np.log(_MAX_GROWTH):
                 return Form.STRAIGHT_EXACT
             form = Form.STRAIGHT

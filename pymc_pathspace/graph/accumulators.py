@@ -1,0 +1,95 @@
+"""Turn sums over windows of a path, such as integrals and increments, into states of its stack.
+
+The reference sees the likelihood one node at a time. So a window's earlier nodes are added up in a
+state without noise, and the likelihood reads that beside the path, at the window's last node.
+
+Sums of a nonlinear function of the path are left alone: unless they are very precise, an
+accumulator costs more than it gains, since the smoother misses the function's own curvature.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pytensor.graph import FunctionGraph, Variable
+from pytensor.tensor import TensorVariable
+
+from pymc_pathspace.graph.inputs import Inputs
+from pymc_pathspace.graph.linear import Affine, affine_map, sums_in
+from pymc_pathspace.graph.solve import Law
+from pymc_pathspace.graph.stacks import Group
+from pymc_pathspace.numerics.recursion import STATE, Array, Indices, Step
+from pymc_pathspace.numerics.symbolic.expression import read
+from pymc_pathspace.numerics.transition import dot
+
+#: The most accumulators in one stack. Windows that overlap need one each.
+_MAX_ACCUMULATORS = 4
+
+
+def _lanes(first: Indices, last: Indices) -> Indices:
+    """For each window an accumulator that is free for it, with as few of them as can be."""
+    lanes, ends = np.zeros(len(first), dtype=np.int64), [0]
+    for j in np.lexsort([last, first]).tolist():
+        if first[j] < last[j] and len(ends) <= _MAX_ACCUMULATORS:
+            if min(ends) > first[j]:
+                ends.append(0)
+            lanes[j] = ends.index(min(ends))
+            ends[lanes[j]] = last[j]
+    return lanes
+
+
+def _sums(path: Variable, weights: Array, components: Indices) -> TensorVariable:
+    """By row and accumulator. The weights are of the sum so far, and of the state before."""
+    law, (rows, count, _) = path.owner.op.law, weights.shape
+    inputs = Inputs(law.grid)
+    before, table = inputs.driver(law.grid, path, 0.0).ravel()[components], inputs.per_row(weights)
+    sums = tuple(dot(own, [read(STATE, i), *before]) for i, own in enumerate(table))
+    kinds = np.minimum(np.arange(rows) % (law.grid.n + 1), 1)
+    recursion, blocks = inputs.finish([Step((0.0,) * count), Step(sums)], kinds, 0)
+    own = Law(replace(recursion, accumulators=tuple(range(count))), law.grid, (count,))
+    return own.solve(None, blocks)[0]
+
+
+def _accumulated(path: Any, affine: Affine, room: int) -> tuple[TensorVariable, int] | None:
+    """An affine function by way of accumulators, and their number, if it gains and they fit."""
+    law, (offset, matrix) = path.owner.op.law, affine
+    rows, (windows, entries) = law.recursion.rows, matrix.coords
+    width = matrix.shape[1] // rows
+    nodes, columns = np.divmod(entries, width)
+    first, last = np.full(offset.size, rows), np.zeros(offset.size, dtype=np.int64)
+    np.minimum.at(first, windows, nodes)
+    np.maximum.at(last, windows, nodes)
+    first, earlier = np.minimum(first, last), nodes < last[windows]
+    # A value between two nodes is nearly a value at one, unlike a difference.
+    signs = np.bincount(windows * width + columns, np.sign(matrix.data))[windows * width + columns]
+    if np.all(last - first <= 1) and signs.all():
+        return None
+    lanes, spans = _lanes(first, last), first < last
+    count, length = int(lanes.max()) + 1, law.grid.n + 1
+    if count > room or np.any(first // length != last // length):
+        return None
+    used, places = np.unique(columns[earlier], return_inverse=True)
+    weights = np.zeros((rows + 1, count, 1 + len(used)))
+    np.add.at(weights[..., 0], (first[spans] + 2, lanes[spans]), 1)
+    np.add.at(weights[..., 0], (last[spans] + 1, lanes[spans]), -1)
+    weights[..., 0] = np.cumsum(weights[..., 0], axis=0)
+    weights[nodes[earlier] + 1, lanes[windows[earlier]], 1 + places] = matrix.data[earlier]
+    result = _sums(path, weights[:-1], used).ravel()[last * count + lanes] * spans
+    for column in np.unique(columns[~earlier]).tolist():
+        final = ~earlier & (columns == column)
+        weight = np.bincount(windows[final], matrix.data[final], offset.size)
+        result += weight * path.ravel()[last * width + column]
+    return result.reshape(offset.shape) + offset, count
+
+
+def add_accumulators(graph: FunctionGraph, groups: list[Group]) -> None:
+    """Rewrite the sums over the paths of stacks with noise."""
+    for group in groups:
+        if not any(member.recursion.noises for member in group.members):
+            continue
+        sums = sums_in(graph, [node.outputs[0] for node in group.nodes])
+        maps, room = {x: affine_map(x, path) for x, path in sums.items()}, _MAX_ACCUMULATORS
+        for x, affine in reversed(maps.items()):
+            if affine and (new := _accumulated(sums[x], affine, room)):
+                graph.replace(x, x.type.filter_variable(new[0]))
+                room -= new[1]
