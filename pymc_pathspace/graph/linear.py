@@ -93,7 +93,7 @@ def affine_map(tensor: Variable, source: Variable) -> Affine | None:
         gradient = pytensor.grad(None, x, known_grads={value: weights})
         pull = pytensor.function([x, weights], gradient, "FAST_COMPILE", on_unused_input="ignore")
     rng, zero = np.random.default_rng(0), np.zeros(source.type.shape)
-    offset, test = evaluate(zero), rng.standard_normal(zero.shape)
+    offset, test = np.asarray(evaluate(zero)), np.asarray(rng.standard_normal(zero.shape))
     if not (offset.size and np.isfinite(offset).all()):
         return None
     wanted, serial = (evaluate(test) - offset).ravel(), np.arange(offset.size)
