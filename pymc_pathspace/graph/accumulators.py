@@ -7,15 +7,21 @@ Sums of a nonlinear function of the path are left alone: unless they are very pr
 accumulator costs more than it gains, since the smoother misses the function's own curvature.
 """
 
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pytensor.graph import FunctionGraph, Variable
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph import FunctionGraph, Variable, graph_replace
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from scipy.sparse import coo_array
 
 from pymc_pathspace.graph.inputs import Inputs
-from pymc_pathspace.graph.linear import Affine, affine_map, sums_in
+from pymc_pathspace.graph.linear import matrix_of, sums_in
 from pymc_pathspace.graph.solve import Law
 from pymc_pathspace.graph.stacks import Group
 from pymc_pathspace.numerics.recursion import STATE, Array, Indices, Step
@@ -50,13 +56,13 @@ def _sums(path: Variable, weights: Array, components: Indices) -> TensorVariable
     return own.solve(None, blocks)[0]
 
 
-def _accumulated(path: Any, affine: Affine, room: int) -> tuple[TensorVariable, int] | None:
-    """An affine function by way of accumulators, and their number, if it gains and they fit."""
-    law, (offset, matrix) = path.owner.op.law, affine
+def _accumulated(path: Any, matrix: coo_array, room: int) -> tuple[TensorVariable, int] | None:
+    """A matrix times a path by way of accumulators, and their number, if it gains and they fit."""
+    law, size = path.owner.op.law, matrix.shape[0]
     rows, (windows, entries) = law.recursion.rows, matrix.coords
     width = matrix.shape[1] // rows
     nodes, columns = np.divmod(entries, width)
-    first, last = np.full(offset.size, rows), np.zeros(offset.size, dtype=np.int64)
+    first, last = np.full(size, rows), np.zeros(size, dtype=np.int64)
     np.minimum.at(first, windows, nodes)
     np.maximum.at(last, windows, nodes)
     first, earlier = np.minimum(first, last), nodes < last[windows]
@@ -77,19 +83,40 @@ def _accumulated(path: Any, affine: Affine, room: int) -> tuple[TensorVariable, 
     result = _sums(path, weights[:-1], used).ravel()[last * count + lanes] * spans
     for column in np.unique(columns[~earlier]).tolist():
         final = ~earlier & (columns == column)
-        weight = np.bincount(windows[final], matrix.data[final], offset.size)
+        weight = np.bincount(windows[final], matrix.data[final], size)
         result += weight * path.ravel()[last * width + column]
-    return result.reshape(offset.shape) + offset, count
+    return result, count
 
 
-def add_accumulators(graph: FunctionGraph, groups: list[Group]) -> None:
-    """Rewrite the sums over the paths of stacks with noise."""
-    for group in groups:
-        if not any(member.recursion.noises for member in group.members):
+def _rewrite(
+    graph: FunctionGraph, path: Variable, point: Mapping[Variable, Any], room: int
+) -> Iterator[tuple[int, list[Any]]]:
+    """Rewrite each sum that suits. Yields its accumulators' number, and the data that it read."""
+    # The latest first, so that none has been rewritten when another that reads it is examined.
+    for x, factors in reversed(sums_in(graph, path).items()):
+        if x not in graph.variables:
             continue
-        sums = sums_in(graph, [node.outputs[0] for node in group.nodes])
-        maps, room = {x: affine_map(x, path) for x, path in sums.items()}, _MAX_ACCUMULATORS
-        for x, affine in reversed(maps.items()):
-            if affine and (new := _accumulated(sums[x], affine, room)):
-                graph.replace(x, x.type.filter_variable(new[0]))
-                room -= new[1]
+        ones = {factor: np.ones(factor.type.shape) for factor, _ in factors}
+        found = matrix_of(x, path, {**point, **ones})
+        if found and (new := _accumulated(path, found[0], room)):
+            data = [own for own in ancestors([x], [path]) if isinstance(own, SharedVariable)]
+            scale = math.prod(own.squeeze().astype("float64") ** power for own, power in factors)
+            offset = graph_replace(x, {path: pt.constant(np.zeros(path.type.shape))})
+            whole = offset + scale * new[0].reshape(found[1])
+            graph.replace(x, x.type.filter_variable(whole), import_missing=True)
+            room -= new[1]
+            yield new[1], data
+
+
+def add_accumulators(
+    graph: FunctionGraph, groups: list[Group], point: Mapping[Variable, Any]
+) -> dict[Any, Any]:
+    """Rewrite the sums over the paths of stacks with noise. Returns the data that this fixes."""
+    frozen: dict[Any, Any] = {}
+    for group in groups:
+        room = _MAX_ACCUMULATORS
+        for node in group.nodes * any(member.recursion.noises for member in group.members):
+            for count, data in _rewrite(graph, node.outputs[0], point, room):
+                frozen |= {x: x.get_value() for x in data}
+                room -= count
+    return frozen

@@ -1,14 +1,17 @@
-"""Find the tensors that are fixed linear functions of another, and their sparse matrices."""
+"""Find the tensors that are affine functions of another, and their sparse matrices."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.scalar as scalar
 import pytensor.tensor as pt
-from pytensor.graph import Apply, FunctionGraph, Variable, graph_replace
+from pytensor.compile import SharedVariable
+from pytensor.graph import Apply, Constant, FunctionGraph, Variable, graph_replace
+from pytensor.graph.traversal import walk
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot, Sum
@@ -18,19 +21,22 @@ from pymc_pathspace.graph.static import (
     MOVES,
     UPDATES,
     VIEWS,
-    is_constant,
-    loose_shapes,
+    is_random,
     value_parents,
 )
-from pymc_pathspace.numerics.recursion import Array
 
 #: The sets into which a matrix's rows are split at random, and how often.
 _COLOURS, _ROUNDS = 4, 12
 
 
+def _core(node: Apply) -> Any:
+    op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
+    return op.scalar_op if isinstance(op, Elemwise) else op
+
+
 def _adds(node: Apply, varying: list[bool]) -> bool | None:
     """Whether a node adds up entries of its `varying` inputs. None unless it is affine in them."""
-    op = node.op.scalar_op if isinstance(node.op, Elemwise) else node.op
+    op = _core(node)
     if len(node.outputs) > 1:
         return None
     if isinstance(op, Sum) or (isinstance(op, CumOp) and op.mode == "add"):
@@ -44,50 +50,68 @@ def _adds(node: Apply, varying: list[bool]) -> bool | None:
     return False if isinstance(op, scalar.TrueDiv) and varying == [True, False] else None
 
 
-def sums_in(graph: FunctionGraph, given: Iterable[Variable]) -> dict[Variable, Variable]:
-    """The last sums in each chain of fixed affine operations on one given source, with that source.
-
-    One that only ever enters the outputs linearly is left out, since it joins no entries.
-    """
-    sources = {x: x for x in given}
-    sums, bent = defaultdict[Variable, set[Variable]](set), set[Variable]()
-    for node in graph.toposort():
-        result, found = node.outputs[0], {sources[x] for x in node.inputs if x in sources}
-        adds = _adds(node, [x in sources for x in node.inputs]) if len(found) == 1 else None
-        others = (x for x in node.inputs if x not in sources)
-        if adds is not None and _is_double(result) and all(map(_is_fixed, others)):
-            sources[result] = found.pop()
-        if before := set().union(*(sums[x] for x in value_parents(result))):
-            linear = _adds(node, [bool(sums[x]) for x in node.inputs]) is not None
-            (sums[result] if linear else bent).update(before)
-        if adds and result in sources:
-            sums[result] = {result}
-    return {x: source for x, source in sources.items() if x in bent}
-
-
-def _is_double(x: Variable) -> bool:
-    return isinstance(x, pt.TensorVariable) and x.dtype == "float64"
+#: The scalar variables by which a tensor is multiplied, each with its power.
+type Factors = frozenset[tuple[Variable, int]]
 
 
 def _is_fixed(x: Variable) -> bool:
-    return is_constant(x) and not loose_shapes(x)
+    """Whether it depends on nothing but constants and data."""
+    roots = (root for root in walk([x], value_parents) if root.owner is None)
+    return all(isinstance(root, Constant | SharedVariable) for root in roots) and not is_random(x)
 
 
-class Affine(NamedTuple):
-    """A tensor is ``offset + matrix @ source``, with both flattened but for the offset."""
+def _factors(node: Apply, known: dict[Variable, Factors]) -> Factors | None:
+    """Those of an affine node's result, unless parameters do more than scale it or add to it."""
+    (own, *rest), op = {known[x] for x in node.inputs if x in known}, _core(node)
+    loose = [x for x in node.inputs if x not in known and not _is_fixed(x)]
+    if rest or getattr(node.outputs[0].type, "dtype", None) != "float64":
+        return None
+    if not loose or isinstance(op, scalar.Add | scalar.Sub):
+        return own
+    if not (
+        isinstance(op, scalar.Mul | scalar.TrueDiv) and all(all(x.broadcastable) for x in loose)
+    ):
+        return None
+    powers = Counter(dict(own))
+    (powers.update if isinstance(op, scalar.Mul) else powers.subtract)(loose)
+    return frozenset(powers.items())
 
-    offset: Array
-    matrix: coo_array
+
+def sums_in(graph: FunctionGraph, source: Variable) -> dict[Variable, Factors]:
+    """The last sums in each chain of affine operations on a source, with their factors.
+
+    One that only ever enters the outputs linearly is left out, since it joins no entries.
+    """
+    known, touched = {source: frozenset[tuple[Variable, int]]()}, {source}
+    sums, bent = defaultdict[Variable, set[Variable]](set), set[Variable]()
+    for node in graph.toposort():
+        result = node.outputs[0]
+        if not (parents := touched.intersection(value_parents(result))):
+            continue
+        touched.update(node.outputs)
+        adds = _adds(node, [x in known for x in node.inputs]) if parents <= known.keys() else None
+        if adds is not None and (factors := _factors(node, known)) is not None:
+            known[result] = factors
+        if before := set().union(*(sums[x] for x in parents)):
+            linear = _adds(node, [bool(sums[x]) for x in node.inputs]) is not None
+            (sums[result] if linear else bent).update(before)
+        if adds and result in known:
+            sums[result] = {result}
+    return {x: factors for x, factors in known.items() if x in bent}
 
 
-def affine_map(tensor: Variable, source: Variable) -> Affine | None:
-    """That of a tensor from `sums_in`, unless many of its entries read one of the source's.
+def matrix_of(
+    tensor: Variable, source: Variable, values: Mapping[Variable, Any]
+) -> tuple[coo_array, tuple[int, ...]] | None:
+    """A sum's slope in its source, both flattened, and its shape, given other variables' `values`.
 
     The gradient of some entries' sum holds their rows side by side. Weighted by the entries'
     numbers, it also tells whose row is where. Rows that collided fail a test, and are tried again.
+    If many rows share a column, the result is None.
     """
     x, weights = source.type(), tensor.type()
-    value = graph_replace(tensor, {source: x})
+    given = {own: pt.constant(np.asarray(value, own.dtype)) for own, value in values.items()}
+    value = graph_replace(tensor, given | {source: x}, strict=False)
     with pytensor.config.change_flags(cxx=""):
         evaluate = pytensor.function([x], value, mode="FAST_COMPILE")
         gradient = pytensor.grad(None, x, known_grads={value: weights})
@@ -118,5 +142,5 @@ def affine_map(tensor: Variable, source: Variable) -> Affine | None:
         if not missing.any():
             entries, *indices = np.hstack(parts)
             shape = offset.size, zero.size
-            return Affine(offset, coo_array((entries, np.array(indices, dtype=int)), shape))
+            return coo_array((entries, np.array(indices, dtype=int)), shape), offset.shape
     return None

@@ -80,7 +80,8 @@ class Posterior:
 
     def __init__(self, model: Any, own: Sequence[Variable], point: Point, mode: Any = None) -> None:
         graph = _log_densities(model)
-        add_accumulators(graph, find_groups(graph, set(own)))
+        values = {value: point[value.name] for value in model.value_vars}
+        self._frozen = add_accumulators(graph, find_groups(graph, set(own)), values)
         groups = find_groups(graph, set(own))
         fixed = [value for value in model.value_vars if value not in own]
         self.fixed = [value.name for value in fixed]
@@ -213,6 +214,14 @@ class Posterior:
             return False
         self._outputs |= dict(zip(wanted, gradients, strict=True))
         return True
+
+    def suits(self, point: Point) -> bool:
+        """False once `pm.set_data` has changed a parameter's shape, or the weights of a sum."""
+        shapes = (np.shape(point[name]) == shape for name, shape in self.layout.parameters.items())
+        data = (
+            np.array_equal(x.get_value(), old, equal_nan=True) for x, old in self._frozen.items()
+        )
+        return all(shapes) and all(data)
 
     def compile(self) -> None:
         """Compile now what every chain will need."""

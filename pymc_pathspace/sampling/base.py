@@ -152,9 +152,9 @@ class PathStep(BlockedStep):
         self.tune, self.tuning_draws = tune > 0, tune
         self._forget_chain()
 
-    def fit_shapes(self, point: PointType) -> None:
-        """Compile again if `pm.set_data` has changed the shape of a parameter."""
-        if any(np.shape(point[k]) != s for k, s in self.posterior.layout.parameters.items()):
+    def follow_data(self, point: PointType) -> None:
+        """Compile again if `pm.set_data` has changed what the compiled model holds fixed."""
+        if not self.posterior.suits(point):
             self._build(point)
 
     def start(self, point: PointType, common: Common | None = None) -> Chain:
@@ -165,7 +165,7 @@ class PathStep(BlockedStep):
         return chain
 
     def _started(self, point: PointType, common: Common) -> Chain:
-        self.fit_shapes(point)
+        self.follow_data(point)
         posterior, target = self.posterior, self.posterior.target(point)
         if self._stored is not None:
             chain = Chain(target, self.priors.for_chain(target, point), self.method, self.rng)

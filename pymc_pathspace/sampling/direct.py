@@ -61,7 +61,7 @@ class Run:
         self._starts: list[PointType] = [
             start(rng.integers(2**30)) for start, rng in zip(starts, self._rngs, strict=True)
         ]
-        step.fit_shapes(self._starts[0])
+        step.follow_data(self._starts[0])
         variables = [step.model[name] for name in draws]
         self.recorder = SnapshotRecorder(step.model, step.posterior, variables, step.mode)
         #: For each chain and draw, tuning included: the kernel's log; the step size and modes met.

@@ -45,7 +45,17 @@ CASES = {
     "at one node": (lambda: pair().sum(axis=1), 0),
     "clipped": (lambda: pt.clip(scalar(), -50, 50)[1:].reshape((6, 4)).sum(axis=1), 0),
     "dense": (lambda: np.random.default_rng(0).normal(size=(12, 25)) @ scalar(), 0),
-    "weights that can change": (lambda: pm.Data("w", np.ones((1, 25))) @ scalar(), 0),
+    "data": (lambda: pm.Data("w", np.ones((1, 25))) @ scalar() / 9, 1),
+    "scaled": (
+        lambda: pt.diff((a := pm.Normal("a")) - a * scalar()[::4] * a / pm.LogNormal("b")),
+        1,
+    ),
+    "shifted": (lambda: (scalar()[1:] + pm.Normal("a", shape=24)).reshape((6, 4)).mean(1), 1),
+    "two paths": (lambda: pt.diff((scalar() + 2 * ps.BrownianMotion().prior("v", GRID))[::4]), 2),
+    "scaled apart": (lambda: (x := scalar())[4::4] - pm.Normal("a") * x[:-4:4], 0),
+    "scaled by node": (lambda: pt.diff((pm.Normal("a", shape=25) * scalar())[::4]), 0),
+    "scaled by itself": (lambda: pt.diff((x := scalar())[::4] * x[-1]), 0),
+    "shifted by itself": (lambda: pt.diff(((x := scalar()) + x**2)[::4]), 0),
 }
 
 
@@ -63,9 +73,20 @@ def test_the_density_and_its_gradient_are_the_models(name):
     assert target.snapshot[LOG_DENSITY] == pytest.approx(
         model.compile_logp(mode="FAST_COMPILE")(point)
     )
-    np.testing.assert_allclose(
-        -target.gradient, model.compile_dlogp(mode="FAST_COMPILE")(point), atol=1e-9
-    )
+    exact, first = model.compile_dlogp(mode="FAST_COMPILE")(point), 0
+    for key, x in point.items():
+        point[key], first = exact[first : first + x.size].reshape(x.shape), first + x.size
+    np.testing.assert_allclose(-target.gradient, posterior.position(point), atol=1e-9)
+
+
+def test_a_step_follows_new_indices_of_its_increments():
+    with pm.Model() as model:
+        x, first = ps.BrownianMotion().prior("x", GRID), pm.Data("first", [0, 8])
+        pm.Normal("y", x[first + 4] - x[first], 1e-3, observed=[1.0, -2.0])
+        step = ps.PathHMC()
+        pm.set_data({"first": [16, 2]})
+    draws = run(model, step, draws=20).posterior["x"].to_numpy()
+    np.testing.assert_allclose(draws[..., [20, 6]] - draws[..., [16, 2]] - [1, -2], 0, atol=0.01)
 
 
 def test_a_sum_that_enters_linearly_takes_none():

@@ -149,16 +149,16 @@ def test_two_paths_seen_through_their_sum():
 
 
 @pytest.mark.parametrize("kind", ["integrals", "increments"])
-@pytest.mark.parametrize("changeable", [False, True])
-def test_likelihoods_that_join_nodes(kind, changeable):
+@pytest.mark.parametrize("hidden", [False, True])
+def test_likelihoods_that_join_nodes(kind, hidden):
     edges = np.arange(0, 33, 8)
     design = np.eye(33)[edges[1:]] - np.eye(33)[edges[:-1]]
     if kind == "integrals":
         design = np.array([np.convolve(np.arange(32) // 8 == i, [0.5, 0.5]) / 8 for i in range(4)])
     y = np.array([0.5, -0.3, 0.8, 0.1])
     with pm.Model() as model:
-        weights = pm.Data("weights", design) if changeable else design
-        pm.Normal("y", weights @ ps.BrownianMotion().prior("x", GRID), 0.01, observed=y)
+        x = ps.BrownianMotion().prior("x", GRID)
+        pm.Normal("y", design @ (pm.math.clip(x, -99, 99) if hidden else x), 0.01, observed=y)
     mean, sd = gaussian_posterior(np.zeros(33), BROWNIAN, design, y, 0.01)
     idata = run(model)
     assert_moments(idata.posterior["x"][..., 3::5], mean[3::5], sd[3::5])
