@@ -10,7 +10,14 @@ from zlib import crc32
 import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
 
-from pymc_pathspace.numerics.fitting.detours import Survey, checked, has_routes, survey
+from pymc_pathspace.numerics.fitting.detours import (
+    Survey,
+    checked,
+    from_other_starts,
+    has_routes,
+    suits_jumps,
+    survey,
+)
 from pymc_pathspace.numerics.fitting.reference import Fitter, Prior
 from pymc_pathspace.numerics.fitting.search import NEGLIGIBLE, Optimum, Search
 from pymc_pathspace.numerics.fitting.smoother import Smoother
@@ -81,7 +88,8 @@ class Starter:
     def at(self, found: Survey, rng: Generator) -> Start | None:
         """Around the best optimum, with the reference that moves furthest."""
         fitter, method, optimum = self.fitter(rng), self.method, found.best
-        choice = scout(fitter, optimum, method, jumping=method.trajectories and found.routes > 1)
+        jumps = method.trajectories and suits_jumps(fitter.smoother, found)
+        choice = scout(fitter, optimum, method, jumping=jumps and found.routes > 1)
         if choice is None:
             return None
         if not method.fitted:
@@ -89,7 +97,7 @@ class Starter:
             return Start(choice._replace(reference=prior, kind="prior"), modes=found.routes)
         if choice.kind != "fitted" or choice.reference is None:
             return Start(choice, modes=found.routes)
-        routed = method.trajectories and not choice.close and choice.angle > _ROUTED_ANGLE
+        routed = jumps and not choice.close and choice.angle > _ROUTED_ANGLE
         routes = Routes.of(fitter, choice.reference, found) if routed else None
         choice = choice._replace(independent=choice.independent and not routes)
         return Start(choice, optimum.mode.snapshot, routes, 1 if routes else found.routes)
@@ -103,7 +111,13 @@ class Starter:
         found = (
             survey(self._search(rng), optimum) if has_routes(self.target) else Survey(optimum, [])
         )
-        return found, self.at(found, rng)
+        start = self.at(found, rng)
+        if has_routes(self.target) and start and not (start.choice.settled or start.routes):
+            # The path may have several wells, and other starts may lead into other ones.
+            further = from_other_starts(self._search(rng), found, self.prior.thetas)
+            if further is not found:
+                return further, start._replace(modes=max(further.routes, start.modes))
+        return found, start
 
     def anywhere(self, rng: Generator, common: Common) -> Start | None:
         """Wherever the data say. Among several modes, one is drawn by its mass."""

@@ -366,6 +366,15 @@ def test_a_mode_that_the_data_cut_off_is_reported_even_by_one_chain(known):
         ps.log_evidence(idata, model)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_two_wells_that_are_seen_through_their_sum_report_both_modes(seed):
+    with pm.Model() as model:
+        wells = ps.Diffusion(lambda x, t: 3 * x * (1 - x**2), 0.6, pm.Normal.dist([0, 0], 0.7))
+        x = wells.prior("x", ps.Grid(0, 4, 160))
+        pm.Normal("y", x[40::40].sum(axis=1), 0.3, observed=[0.1, 0, -0.2, 0.1])
+    assert run(model, draws=10, random_seed=seed).sample_stats["n_modes"].max() > 1
+
+
 def test_data_draw_the_path_into_a_well_that_the_prior_seldom_visits():
     n, h, states = 200, 0.02, np.linspace(-2, 2, 161)
     with pm.Model() as model:

@@ -13,13 +13,15 @@ from scipy.signal import find_peaks
 
 from pymc_pathspace.numerics.fitting.rivals import mirrored
 from pymc_pathspace.numerics.fitting.search import FEW_STATES, NEGLIGIBLE, Optimum, Search
-from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Target
 
 _SEARCHES, _CUTS = 8, 3
 #: Two paths take different routes if they come this far apart, in sds of the states over time.
 _APART = 0.25
+#: From different starts, and this far apart for most of the time, they are in different wells.
+_ELSEWHERE = 3.0
 #: Laplace's estimate of a log mass is rough, so routes this far below the best are kept.
 _DEPTH = 6.0
 #: Trajectories get to a route that is within this many posterior sds, and need no jumps.
@@ -40,10 +42,15 @@ class Survey(NamedTuple):
     detours: list[Detour]
 
     @property
-    def routes(self) -> int:
-        """How many are worth a warning if a chain cannot jump, the best one included."""
+    def rivals(self) -> list[Mode]:
+        """The detours that are worth a warning if a chain cannot jump."""
         least = _log_mass(self.best.mode) + math.log(NEGLIGIBLE)
-        return 1 + sum(_log_mass(detour.optimum.mode) > least for detour in self.detours)
+        return [x.optimum.mode for x in self.detours if _log_mass(x.optimum.mode) > least]
+
+    @property
+    def routes(self) -> int:
+        """How many those are, with the best one."""
+        return 1 + len(self.rivals)
 
 
 def has_routes(target: Target) -> bool:
@@ -64,6 +71,13 @@ def _overlap(rows: slice, others: list[slice]) -> bool:
     return any(other.start < rows.stop and rows.start < other.stop for other in others)
 
 
+def _climbed(search: Search, mode: Mode, best: Optimum) -> Optimum | None:
+    """The optimum reached from a mode; or the mode, if the climb ends between wells."""
+    found = search.climbed(mode)
+    lost = found and _log_mass(found.mode) < _log_mass(mode) - 2 * _DEPTH
+    return best._replace(mode=mode) if lost else found
+
+
 def _piece(search: Search, best: Optimum, other: Mode, rows: slice) -> Optimum | None:
     """The optimum reached from the best one, with the other's path in some rows."""
     smoother = search.smoother
@@ -73,12 +87,23 @@ def _piece(search: Search, best: Optimum, other: Mode, rows: slice) -> Optimum |
     mode = smoother.fit(theta, smoother.spliced(best.mode, other, smoother.noisy[0], rows), 12)
     if mode is None or _log_mass(mode) < _log_mass(best.mode) - 4 * _DEPTH:
         return None
-    return search.climbed(mode) if moved else best._replace(mode=mode)
+    return _climbed(search, mode, best) if moved else best._replace(mode=mode)
+
+
+def _is_elsewhere(smoother: Smoother, best: Mode, other: Mode) -> bool:
+    gaps = smoother.gaps(best, other, smoother.noisy[0])
+    return bool(gaps[0] > 0 and np.median(gaps) > _ELSEWHERE)
+
+
+def suits_jumps(smoother: Smoother, found: Survey) -> bool:
+    """False if a route is in other wells throughout. No Gaussian fits between those."""
+    return not any(_is_elsewhere(smoother, found.best.mode, mode) for mode in found.rivals)
 
 
 def _out_of_reach(search: Search, best: Mode, other: Mode) -> bool:
     eta = search.target.position_of(other.snapshot, best.steering)[search.target.parameters :]
-    return not eta @ eta < _REACHED**2
+    # From another start little noise may lead into other wells, but only over a barrier.
+    return not eta @ eta < _REACHED**2 or _is_elsewhere(search.smoother, best, other)
 
 
 def _parts(search: Search, best: Mode, other: Mode, rows: slice) -> list[slice]:
@@ -105,6 +130,9 @@ def _judged(search: Search, known: Survey, modes: list[Mode]) -> Survey:
                     return _judged(search, Survey(piece, []), met)
                 found = _apart(search, best.mode, piece.mode)
                 new = found and all(_apart(search, x.optimum.mode, piece.mode) for x in detours)
+                if new and _is_elsewhere(search.smoother, best.mode, piece.mode):
+                    rivals = Survey(best, detours).rivals
+                    new = all(_is_elsewhere(search.smoother, x, piece.mode) for x in rivals)
                 if new and gain > -_DEPTH and _out_of_reach(search, best.mode, piece.mode):
                     detours.append(Detour(slice(found[0].start, found[-1].stop), piece))
         tried.append(other)
@@ -133,6 +161,19 @@ def survey(search: Search, best: Optimum) -> Survey:
 def checked(search: Search, known: Survey, theta: Array) -> Survey:
     """What is known after one more search, from other parameters: the same object, if no more."""
     mode = search.filtered(search.smoother.quiet(theta))
-    if not (mode and _apart(search, known.best.mode, mode) and (own := search.climbed(mode))):
+    if not (mode and _apart(search, known.best.mode, mode)):
         return known
-    return _judged(search, known, [own.mode])
+    own = _climbed(search, mode, known.best)
+    return _judged(search, known, [own.mode]) if own else known
+
+
+def from_other_starts(search: Search, known: Survey, thetas: Array) -> Survey:
+    """What is known once some parameters that move the path's start have led into other wells."""
+    smoother, found = search.smoother, known
+    for theta in thetas[1 : 1 + _SEARCHES]:
+        if not suits_jumps(smoother, found):
+            break
+        own = Mode(smoother.quiet(theta), search.target.prior)
+        if smoother.gaps(known.best.mode, own, smoother.noisy[0])[0] > 0:
+            found = checked(search, found, theta)
+    return known if suits_jumps(smoother, found) else found

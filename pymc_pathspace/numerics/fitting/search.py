@@ -46,7 +46,7 @@ def _summit(visited: list[Optimum]) -> Optimum:
     In the neck the density keeps rising and the volume falls, and there is no more mass.
     """
     most = max(optimum.log_mass for optimum in visited)
-    heavy = [optimum for optimum in visited if optimum.log_mass > most - 5]
+    heavy = [optimum for optimum in visited if not optimum.log_mass < most - 5]
     widest = max(heavy, key=lambda optimum: optimum.quadratic.log_volume)
     return widest if widest.quadratic.log_volume > heavy[-1].quadratic.log_volume + 8 else heavy[-1]
 
