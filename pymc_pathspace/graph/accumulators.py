@@ -18,7 +18,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import FunctionGraph, Variable, graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 
 from pymc_pathspace.graph.inputs import Inputs
 from pymc_pathspace.graph.linear import matrix_of, sums_in
@@ -32,11 +32,33 @@ from pymc_pathspace.numerics.transition import dot
 _MAX_ACCUMULATORS = 4
 
 
+def _carriers(
+    earlier: csr_array, first: Indices, last: Indices, width: int
+) -> tuple[Indices, Array]:
+    """For each window, one whose running sum serves it too, and by what factor; at worst, itself.
+
+    So totals from one origin, or changes from one baseline, need one accumulator between them.
+    """
+    carriers, factors, order = (
+        np.arange(len(first)),
+        np.ones(len(first)),
+        np.lexsort([-last, first]),
+    )
+    order = order[(first < last)[order]]
+    longest = order[np.searchsorted(first[order], first[order])]
+    for j, other in zip(order[order != longest], longest[order != longest], strict=True):
+        own, whole = earlier[[j, other], first[j] * width : last[j] * width].toarray()
+        factor = own @ whole / (whole @ whole)
+        if abs(own - factor * whole).max() <= 1e-14 * abs(own).max():
+            carriers[j], factors[j] = other, factor
+    return carriers, factors
+
+
 def _lanes(first: Indices, last: Indices) -> Indices:
     """For each window an accumulator that is free for it, with as few of them as can be."""
     lanes, ends = np.zeros(len(first), dtype=np.int64), [0]
-    for j in np.lexsort([last, first]).tolist():
-        if first[j] < last[j] and len(ends) <= _MAX_ACCUMULATORS:
+    for j in np.argsort(first).tolist():
+        if len(ends) <= _MAX_ACCUMULATORS:
             if min(ends) > first[j]:
                 ends.append(0)
             lanes[j] = ends.index(min(ends))
@@ -70,17 +92,22 @@ def _accumulated(path: Any, matrix: coo_array, room: int) -> tuple[TensorVariabl
     signs = np.bincount(windows * width + columns, np.sign(matrix.data))[windows * width + columns]
     if np.all(last - first <= 1) and signs.all():
         return None
-    lanes, spans = _lanes(first, last), first < last
+    before = csr_array((matrix.data[earlier], (windows[earlier], entries[earlier])), matrix.shape)
+    carriers, factors = _carriers(before, first, last, width)
+    lanes, kept = np.zeros(size, dtype=np.int64), (first < last) & (carriers == np.arange(size))
+    lanes[kept] = _lanes(first[kept], last[kept])
     count, length = int(lanes.max()) + 1, law.grid.n + 1
     if count > room or np.any(first // length != last // length):
         return None
-    used, places = np.unique(columns[earlier], return_inverse=True)
+    summed = earlier & kept[windows]
+    used, places = np.unique(columns[summed], return_inverse=True)
     weights = np.zeros((rows + 1, count, 1 + len(used)))
-    np.add.at(weights[..., 0], (first[spans] + 2, lanes[spans]), 1)
-    np.add.at(weights[..., 0], (last[spans] + 1, lanes[spans]), -1)
+    np.add.at(weights[..., 0], (first[kept] + 2, lanes[kept]), 1)
+    np.add.at(weights[..., 0], (last[kept] + 1, lanes[kept]), -1)
     weights[..., 0] = np.cumsum(weights[..., 0], axis=0)
-    weights[nodes[earlier] + 1, lanes[windows[earlier]], 1 + places] = matrix.data[earlier]
-    result = _sums(path, weights[:-1], used).ravel()[last * count + lanes] * spans
+    weights[nodes[summed] + 1, lanes[windows[summed]], 1 + places] = matrix.data[summed]
+    sums = _sums(path, weights[:-1], used).ravel()
+    result = sums[last * count + lanes[carriers]] * (factors * (first < last))
     for column in np.unique(columns[~earlier]).tolist():
         final = ~earlier & (columns == column)
         weight = np.bincount(windows[final], matrix.data[final], size)

@@ -27,6 +27,8 @@ from pymc_pathspace.graph.static import (
 
 #: The sets into which a matrix's rows are split at random, and how often.
 _COLOURS, _ROUNDS = 4, 12
+#: Rows that are left are taken one by one, up to about so many operations on a dense matrix.
+_MAX_WORK = 1e9
 
 
 def _core(node: Apply) -> Any:
@@ -107,7 +109,7 @@ def matrix_of(
 
     The gradient of some entries' sum holds their rows side by side. Weighted by the entries'
     numbers, it also tells whose row is where. Rows that collided fail a test, and are tried again.
-    If many rows share a column, the result is None.
+    If very many rows share a column, the result is None.
     """
     x, weights = source.type(), tensor.type()
     given = {own: pt.constant(np.asarray(value, own.dtype)) for own, value in values.items()}
@@ -122,25 +124,31 @@ def matrix_of(
         return None
     wanted, serial = (evaluate(test) - offset).ravel(), np.arange(offset.size)
     missing, parts = np.ones(offset.size, dtype=bool), []
+
+    def solve(chosen: Any) -> None:
+        entries, numbered = (
+            pull(zero, (1.0 * own).reshape(offset.shape)).ravel()
+            for own in (chosen, chosen * serial)
+        )
+        (columns,) = np.nonzero(abs(entries) > 1e-13 * abs(entries).max())
+        rows = np.clip(np.rint(numbered[columns] / entries[columns]), 0, serial[-1]).astype(int)
+        terms = entries[columns] * test.ravel()[columns]
+        found, size = (np.bincount(rows, x, offset.size) for x in (terms, abs(terms)))
+        solved = chosen & (abs(found - wanted) <= 1e-11 * (size + abs(offset.ravel())))
+        parts.append(np.array([entries[columns], rows, columns])[:, solved[rows]])
+        missing[solved] = False
+
     for turn in range(_ROUNDS):
-        if turn > 1 and missing.all():
+        if not missing.any() or (turn > 1 and missing.all()):
             break
         colours = rng.integers(_COLOURS, size=offset.size) if turn else serial % _COLOURS
         for colour in range(_COLOURS):
-            chosen = missing & (colours == colour)
-            entries, numbered = (
-                pull(zero, (1.0 * own).reshape(offset.shape)).ravel()
-                for own in (chosen, chosen * serial)
-            )
-            (columns,) = np.nonzero(abs(entries) > 1e-13 * abs(entries).max())
-            rows = np.clip(np.rint(numbered[columns] / entries[columns]), 0, serial[-1]).astype(int)
-            terms = entries[columns] * test.ravel()[columns]
-            found, size = (np.bincount(rows, x, offset.size) for x in (terms, abs(terms)))
-            solved = chosen & (abs(found - wanted) <= 1e-11 * (size + abs(offset.ravel())))
-            parts.append(np.array([entries[columns], rows, columns])[:, solved[rows]])
-            missing &= ~solved
-        if not missing.any():
-            entries, *indices = np.hstack(parts)
-            shape = offset.size, zero.size
-            return coo_array((entries, np.array(indices, dtype=int)), shape), offset.shape
-    return None
+            solve(missing & (colours == colour))
+    if missing.sum() * (missing.sum() + 100.0) * (zero.size + offset.size) < _MAX_WORK:
+        for row in np.flatnonzero(missing):
+            solve(serial == row)
+    if missing.any():
+        return None
+    entries, *indices = np.hstack(parts)
+    shape = offset.size, zero.size
+    return coo_array((entries, np.array(indices, dtype=int)), shape), offset.shape
