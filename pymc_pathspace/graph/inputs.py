@@ -55,8 +55,6 @@ class Inputs:
     extend : callable, optional
         Given another path's grid, that path and this grid, returns a grid and path that reach as
         far as this grid does.
-    inside : bool
-        Take the ends of a cell just inside it, so that a jump in time at a node counts in one cell.
     """
 
     def __init__(
@@ -65,9 +63,8 @@ class Inputs:
         chaotic: bool = False,
         begins: Array | None = None,
         extend: Callable[[Grid, Variable, Grid], tuple[Grid, Variable]] | None = None,
-        inside: bool = False,
     ) -> None:
-        self.grid, self._chaotic, self._extend, self._inside = grid, chaotic, extend, inside
+        self.grid, self._chaotic, self._extend = grid, chaotic, extend
         self.rows = grid.nodes.size
         self.groups = None if grid.groups is None else len(grid.groups)
         self.group_of_row = np.arange(self.rows) // (grid.n + 1)
@@ -193,11 +190,12 @@ class Inputs:
         return self.indexed(self.widths[changes], np.cumsum(changes) - 1).item()
 
     def times(self, fraction: float) -> Array:
-        """For each row, the time a fraction of the way through its cell."""
+        """For each row, the time a fraction of the way through its cell.
+
+        The ends are taken just inside it, so that a jump in time at a node counts in one cell.
+        """
         ends = self.grid.nodes.ravel()
         times = ends if fraction == 1 else self._begins + fraction * (ends - self._begins)
-        if not self._inside:
-            return times
         return times + (1 - 2 * fraction) * np.minimum(_MARGIN * abs(ends).max(), self.widths / 4)
 
     def time(self, fraction: float) -> Values:

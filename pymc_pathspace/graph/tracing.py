@@ -11,9 +11,11 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pytensor.scalar as scalar
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply, Variable, vectorize_graph
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.blockwise import Blockwise
@@ -65,6 +67,24 @@ class TracedFunction:
                 "lambda x, t: pt.switch(x > 0, -x, pt.sin(x)), with no math.sin or Python if. "
                 "To look up a table, use pt.interp(t, times, table) or pt.as_tensor(table)[index]."
             ) from error
+        if any(map(self._equates_times, ancestors([self.result]))):
+            raise ValueError(
+                f"the {label} tests whether t equals a time, but it is read only between nodes. "
+                "Write a pulse over a cell, such as (t > a) & (t < b)."
+            )
+
+    def _is_time(self, x: Variable) -> bool:
+        op = x.owner and getattr(x.owner.op, "scalar_op", x.owner.op)
+        shifted = isinstance(op, DimShuffle | scalar.Mod | scalar.Add | scalar.Sub)
+        return x is self.t or (shifted and any(map(self._is_time, x.owner.inputs)))
+
+    def _equates_times(self, x: Variable) -> bool:
+        equates = x.owner and isinstance(getattr(x.owner.op, "scalar_op", None), scalar.EQ)
+        return (
+            bool(equates)
+            and self.x not in ancestors([x])
+            and sum(map(self._is_time, x.owner.inputs)) == 1
+        )
 
     def __call__(self, inputs: Inputs, state: Values, fraction: float) -> Values:
         """The function at a state, a fraction of the way through the cell."""

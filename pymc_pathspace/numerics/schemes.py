@@ -122,13 +122,12 @@ def _next_terms(
     return trust * mean, (trust * l) * (square * (5 / 24) + turn / 12)
 
 
-def _after_inflow(equation: Equation, state: Values, h: Value) -> tuple[Equation, Values]:
-    """Add at once an inflow that is large beside the height above the bound, and leave it out.
+def floods(equation: Equation, state: Values, h: Value) -> dict[int, Value]:
+    """For each bounded component with an inflow, the part that is too fast for its logarithm.
 
-    In a logarithm's drift it is stiff, so that a dose at a trough would be lost. Of an inflow that
-    is u times the height, the share ``1 / (1 + (2 u)^-4)`` is added, which keeps the order.
+    It is the share ``1 / (1 + (2 u)^-4)`` of one that brings u times the height above the bound.
     """
-    state, given, fed = state.copy(), values(np.zeros(len(state))), []
+    state, found = state.copy(), {}
     for i, low in equation.chart.bounds():
 
         def rate(x: Value, i: int = i) -> Value:
@@ -142,19 +141,32 @@ def _after_inflow(equation: Equation, state: Values, h: Value) -> tuple[Equation
         inflow = select(apply("<", inflow, net), inflow, net)
         inflow = select(apply("<", 0, inflow), inflow, 0.0)
         w = divide(h * inflow, h * inflow + height)
-        given[i] = inflow * divide(w**4, w**4 + (0.5 - 0.5 * w) ** 4)
-        state[i] += h * given[i]
-        fed.append((i, low))
+        found[i] = inflow * divide(w**4, w**4 + (0.5 - 0.5 * w) ** 4)
+        state[i] += h * found[i]
+    return found
+
+
+def _after_floods(equation: Equation, state: Values, h: Value) -> tuple[Equation, Values]:
+    """Add the `floods` to the state at once, and take them out of the drift.
+
+    In a logarithm's drift they are stiff, so that a dose at a trough would be lost.
+    """
+    if not (fed := floods(equation, state, h)):
+        return equation, state
+    given = values([fed.get(i, 0.0) for i in range(len(state))])
+    flooded = state + h * given
+    # They arrive half a step early, and so act on the drift for too long.
+    given = given + 0.5 * (equation.drift(flooded, 0.5) - equation.drift(state, 0.5))
 
     def rest(x: Values, fraction: float) -> Values:
         result = equation.drift(x, fraction) - given
         # What one component has just gained may flood an earlier one. That is the next step's.
-        for i, low in fed[:-1]:
-            most = divide(_FASTEST * (x[i] - low), h)
+        for i in list(fed)[:-1]:
+            most = divide(_FASTEST * (x[i] - equation.chart.lower[i]), h)
             result[i] = select(apply("<", most, result[i]), most, result[i])
         return result
 
-    return equation._replace(drift=rest), state
+    return equation._replace(drift=rest), flooded
 
 
 def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
@@ -165,7 +177,7 @@ def midpoint(equation: Equation, state: Values, h: Value) -> Transition:
     ``l + h/4 (f(c + l) - f(c - l))``. For a scalar the same differences give the next terms of the
     mean and the variance, but for those in f'''. The order stays 2, since a step is not skewed.
     """
-    equation, state = _after_inflow(equation, state, h)
+    equation, state = _after_floods(equation, state, h)
     y, drift, sigma = equation.in_chart(state)
     first = drift(y, 0.5)
     centre = y + (0.5 * h) * first

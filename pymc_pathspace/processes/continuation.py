@@ -180,7 +180,7 @@ class Continuation:
         return grids.pop(), node.op(*(parts[x][1] if x in parts else x for x in node.inputs))
 
     def _arguments(self, declared: Declared, grid: Grid, begins: Array | None = None) -> Arguments:
-        inputs = Inputs(grid, begins=begins, extend=self._driver, inside=declared.process._inside)
+        inputs = Inputs(grid, begins=begins, extend=self._driver)
         return Arguments(inputs, declared.axes.shape, declared.drivers)
 
     def _solve(self, recursion: Recursion, blocks: list[Variable], grid: Grid) -> TensorVariable:

@@ -8,7 +8,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_pathspace.graph.static import current_value, is_constant
 from pymc_pathspace.numerics.recursion import STATE
-from pymc_pathspace.numerics.schemes import STOCHASTIC_SCHEMES, Equation, Scheme, euler
+from pymc_pathspace.numerics.schemes import STOCHASTIC_SCHEMES, Equation, Scheme, euler, floods
 from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads, slots
 from pymc_pathspace.numerics.transition import Chart, Transition
 from pymc_pathspace.processes.arguments import Arguments
@@ -142,4 +142,18 @@ class Diffusion(Process):
         # The midpoint scheme's root holds a term of the drift, which a bridge cancels.
         step = euler if scheme.needs_additive_noise else scheme.step
         root = step(equation, cell.left, cell.width).root
+        # A flood raises the state at a steady rate, so the bridge is of its ratio to that line.
+        latest, right, gains = (
+            cell.latest.copy(),
+            cell.right.copy(),
+            floods(equation, cell.left, cell.width),
+        )
+        for i, rate in gains.items():
+            low, now = equation.chart.lower[i], cell.width - cell.remaining
+            before, here, after = (
+                cell.left[i] - low + rate * t for t in (now - cell.elapsed, now, cell.width)
+            )
+            latest[i] = low + (latest[i] - low) * (here / before)
+            right[i] = low + (right[i] - low) * (here / after)
+        cell = cell._replace(latest=latest, right=right)
         return brownian_bridge(cell, root / apply("sqrt", cell.width), equation.chart)

@@ -63,7 +63,6 @@ class ODE(Process):
         self.drift, self.start = check_drift(drift), as_argument(start, "start")
         self.forcing = forcing
         self.scheme = check_scheme(scheme, DETERMINISTIC_SCHEMES)
-        self._inside = scheme == "rk4"
 
     def _shaping_arguments(self) -> list[TensorVariable | None]:
         return [self.start]

@@ -45,8 +45,6 @@ class Process(ABC):
     _order = 1
     #: Whether a difference in the last bit can grow into another path.
     _chaotic: ClassVar[bool] = False
-    #: Whether a step reads the time at both ends of its cell; see `Inputs`.
-    _inside = False
     #: Whether the path goes on after its last node, and whether it can in steps of any width.
     _forecasts: ClassVar[bool] = False
     _exact_on_any_grid: ClassVar[bool] = False
@@ -169,7 +167,7 @@ class Process(ABC):
     def _declare(self, name: str, axes: Axes, through: tuple[Any, ...] | None = None) -> Declared:
         grid, shape, _ = axes
         drivers = self._declare_drivers(name, axes)
-        arguments = Arguments(Inputs(grid, self._chaotic, inside=self._inside), shape, drivers)
+        arguments = Arguments(Inputs(grid, self._chaotic), shape, drivers)
         pins = with_end(read_through(through, grid, shape), self.end, grid, shape)
         start = None if self.start is None else self._first_state(name, axes, arguments, pins)
         dynamics = self._dynamics(arguments, start, pins)

@@ -42,7 +42,9 @@ OPERATIONS = {
     "logarithms": lambda a, b, t: pt.log(2 + a**2) * pt.log2(1 + b**2) - pt.log10(t + pt.sqr(a)),
     "exponentials": lambda a, b, t: pt.expm1(pt.sin(a)) * pt.exp2(-(b**2)) / pt.sqrt(1 + a**2),
     "rounding": lambda a, b, t: b * pt.ceil(a + 0.123) + a * pt.trunc(3.21 * b) + pt.sign(a - 0.17),
-    "logic": lambda a, b, t: pt.minimum(a, 0.9 * b) * (pt.eq(t, 1) | (a <= 0.19)) + pt.neq(t, 1),
+    "logic": lambda a, b, t: (
+        pt.minimum(a, 0.9 * b) * (pt.eq(t // 1, 1) | (a <= 0.19)) + pt.neq(a, 1)
+    ),
     "modulo": lambda a, b, t: (a + 0.123) % 0.7 + b * (t % 0.5) + abs(b + 0.321),
     "interpolate": lambda a, b, t: a * pt.interp(t, KNOTS, np.sin(KNOTS)) + b,
     "look up": lambda a, b, t: a * pt.as_tensor(MATRIX)[pt.floor(2 * t).astype(int)] + b,

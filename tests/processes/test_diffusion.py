@@ -132,6 +132,29 @@ def test_a_chain_of_nearly_empty_compartments_fills(order):
     np.testing.assert_allclose(end, linalg.expm(2 * rates) @ start, rtol=0.01)
 
 
+def test_a_dose_at_a_trough_enters_at_a_steady_rate_within_its_step():
+    times = np.array([0.05, 0.125, 0.2, 0.25])
+    process = ps.Diffusion(lambda x, t: 40 - x, lambda x, t: 1e-9 * x, 0.05, lower=0)
+    with pm.Model():
+        process.prior("x", ps.Grid(0, 0.25, 1))
+        found = draw(process.conditional("new", times))
+    np.testing.assert_allclose(found, 40 - 39.95 * np.exp(-times), rtol=0.1)
+    assert found[-1] == pytest.approx(40 - 39.95 * np.exp(-0.25), rel=0.01)
+
+
+@pytest.mark.parametrize("end", [0.3, 0.1 + 0.2])
+def test_eulers_scheme_gives_a_pulse_the_cells_between_its_ends(end):
+    process = ps.Diffusion(lambda x, t: 10.0 * (t > 0.1) * (t < end), 1e-9, 0.0, scheme="euler")
+    with pm.Model():
+        x = process.prior("x", ps.Grid.from_times([0.1, 0.3, 1.0], start=0, max_step=0.1))
+    assert draw(x)[-1] == pytest.approx(2.0)
+
+
+def test_a_drift_that_acts_at_one_instant_is_refused():
+    with pm.Model(), pytest.raises(ValueError, match="pulse over a cell"):
+        ps.ODE(lambda x, t: 1.0 * pt.eq(t % 0.5, 0), 0.0).prior("x", GRID)
+
+
 def test_new_times_stay_above_the_bound():
     with pm.Model():
         process = ps.Diffusion(lambda x, t: 1 - x, lambda x, t: 2.5 * pt.sqrt(x), 0.01, lower=0)
