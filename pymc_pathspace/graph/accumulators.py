@@ -8,7 +8,7 @@ accumulator costs more than it gains, since the smoother misses the function's o
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from pytensor.tensor import TensorVariable
 from scipy.sparse import coo_array, csr_array
 
 from pymc_pathspace.graph.inputs import Inputs
-from pymc_pathspace.graph.linear import matrix_of, sums_in
+from pymc_pathspace.graph.linear import Factors, matrix_of, sums_in
 from pymc_pathspace.graph.solve import Law
 from pymc_pathspace.graph.stacks import Group
 from pymc_pathspace.numerics.recursion import STATE, Array, Indices, Step
@@ -115,24 +115,17 @@ def _accumulated(path: Any, matrix: coo_array, room: int) -> tuple[TensorVariabl
     return result, count
 
 
-def _rewrite(
-    graph: FunctionGraph, path: Variable, point: Mapping[Variable, Any], room: int
-) -> Iterator[tuple[int, list[Any]]]:
-    """Rewrite each sum that suits. Yields its accumulators' number, and the data that it read."""
-    # The latest first, so that none has been rewritten when another that reads it is examined.
-    for x, factors in reversed(sums_in(graph, path).items()):
-        if x not in graph.variables:
-            continue
-        ones = {factor: np.ones(factor.type.shape) for factor, _ in factors}
-        found = matrix_of(x, path, {**point, **ones})
-        if found and (new := _accumulated(path, found[0], room)):
-            data = [own for own in ancestors([x], [path]) if isinstance(own, SharedVariable)]
-            scale = math.prod(own.squeeze().astype("float64") ** power for own, power in factors)
-            offset = graph_replace(x, {path: pt.constant(np.zeros(path.type.shape))})
-            whole = offset + scale * new[0].reshape(found[1])
-            graph.replace(x, x.type.filter_variable(whole), import_missing=True)
-            room -= new[1]
-            yield new[1], data
+def _rewritten(
+    x: Variable, factors: Factors, path: Variable, point: Mapping[Variable, Any], room: int
+) -> tuple[Variable, int] | None:
+    """A sum over a path by way of accumulators, and their number, if it suits them."""
+    ones = {factor: np.ones(factor.type.shape) for factor, _ in factors}
+    found = matrix_of(x, path, {**point, **ones})
+    if not (found and (new := _accumulated(path, found[0], room))):
+        return None
+    scale = math.prod(own.squeeze().astype("float64") ** power for own, power in factors)
+    offset = graph_replace(x, {path: pt.constant(np.zeros(path.type.shape))})
+    return x.type.filter_variable(offset + scale * new[0].reshape(found[1])), new[1]
 
 
 def add_accumulators(
@@ -141,9 +134,13 @@ def add_accumulators(
     """Rewrite the sums over the paths of stacks with noise. Returns the data that this fixes."""
     frozen: dict[Any, Any] = {}
     for group in groups:
-        room = _MAX_ACCUMULATORS
-        for node in group.nodes * any(member.recursion.noises for member in group.members):
-            for count, data in _rewrite(graph, node.outputs[0], point, room):
-                frozen |= {x: x.get_value() for x in data}
-                room -= count
+        room, noisy = _MAX_ACCUMULATORS, any(member.recursion.noises for member in group.members)
+        for path in [node.outputs[0] for node in group.nodes if noisy]:
+            # The latest first, so that none has been rewritten when one that reads it is examined.
+            for x, factors in reversed(sums_in(graph, path).items()):
+                if x in graph.variables and (new := _rewritten(x, factors, path, point, room)):
+                    reads = ancestors([x], [path])
+                    frozen |= {y: y.get_value() for y in reads if isinstance(y, SharedVariable)}
+                    graph.replace(x, new[0], import_missing=True)
+                    room -= new[1]
     return frozen

@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_pathspace.graph.static import current_value, is_float, is_random, value_parents
+from pymc_pathspace.graph.static import core_op, current_value, is_float, is_random, value_parents
 from pymc_pathspace.graph.tracing import TracedFunction
 from pymc_pathspace.grid import PathAt
 from pymc_pathspace.numerics.recursion import Array
@@ -45,10 +45,9 @@ def _levels(function: TracedFunction) -> list[TensorVariable]:
     found = []
     for x in variables:
         if x.owner and isinstance(x, TensorVariable) and is_timed(x) and is_known(x):
-            op = getattr(x.owner.op, "scalar_op", None)
-            if isinstance(op, scalar.Mod):
+            if isinstance(core_op(x), scalar.Mod):
                 found.append(pt.floor(pt.true_div(*x.owner.inputs)))
-            elif isinstance(op, _STEPPED) or not is_float(x):
+            elif isinstance(core_op(x), _STEPPED) or not is_float(x):
                 found.append(x)
     return found
 
@@ -85,6 +84,11 @@ class Jumps:
         self.are_random = any(map(is_random, levels))
         self._levels = [x.astype("float64").ravel() for x in levels if not is_random(x)]
 
+    @property
+    def read_data(self) -> bool:
+        """Whether `pm.set_data` could move some."""
+        return any(isinstance(x, SharedVariable) for x in walk(self._levels, value_parents))
+
     def _signatures(self, times: TensorVariable) -> TensorVariable:
         return vectorize_graph(pt.concatenate(self._levels), {self._t: times})
 
@@ -99,11 +103,9 @@ class Jumps:
         chunks = (np.arange(i, min(i + _CHUNK, count) + 1) for i in range(0, count, _CHUNK))
         return np.concatenate([_changes(signature, first + spacing * own) for own in chunks])
 
-    def stay_outside(self, begins: Array, ends: Array) -> list[TensorVariable]:
-        """The condition that new data have put none in these cells, if there are data at all."""
-        if not any(isinstance(x, SharedVariable) for x in walk(self._levels, value_parents)):
-            return []
+    def stay_outside(self, begins: Array, ends: Array) -> TensorVariable:
+        """The condition that new data have put none in these cells."""
         probes = np.linspace(begins, ends, _PROBES)
         rows = self._signatures(pt.constant(probes.ravel())).reshape((*probes.shape, -1))
         holds_one = pt.neq(rows, rows[:1]).any(axis=(0, 2))
-        return [(current_value(holds_one) | ~holds_one).all()]
+        return (current_value(holds_one) | ~holds_one).all()

@@ -11,19 +11,12 @@ import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, graph_replace
 from pytensor.graph.traversal import walk
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot, Sum
 from scipy.sparse import coo_array
 
-from pymc_pathspace.graph.static import (
-    MOVES,
-    UPDATES,
-    VIEWS,
-    is_random,
-    value_parents,
-)
+from pymc_pathspace.graph.static import MOVES, UPDATES, VIEWS, core_op, is_random, value_parents
 
 #: The sets into which a matrix's rows are split at random, and how often.
 _COLOURS, _ROUNDS = 4, 12
@@ -31,14 +24,9 @@ _COLOURS, _ROUNDS = 4, 12
 _MAX_WORK = 1e9
 
 
-def _core(node: Apply) -> Any:
-    op = node.op.core_op if isinstance(node.op, Blockwise) else node.op
-    return op.scalar_op if isinstance(op, Elemwise) else op
-
-
 def _adds(node: Apply, varying: list[bool]) -> bool | None:
     """Whether a node adds up entries of its `varying` inputs. None unless it is affine in them."""
-    op = _core(node)
+    op = core_op(node.outputs[0])
     if len(node.outputs) > 1:
         return None
     if isinstance(op, Sum) or (isinstance(op, CumOp) and op.mode == "add"):
@@ -64,7 +52,7 @@ def _is_fixed(x: Variable) -> bool:
 
 def _factors(node: Apply, known: dict[Variable, Factors]) -> Factors | None:
     """Those of an affine node's result, unless parameters do more than scale it or add to it."""
-    (own, *rest), op = {known[x] for x in node.inputs if x in known}, _core(node)
+    (own, *rest), op = {known[x] for x in node.inputs if x in known}, core_op(node.outputs[0])
     loose = [x for x in node.inputs if x not in known and not _is_fixed(x)]
     if rest or getattr(node.outputs[0].type, "dtype", None) != "float64":
         return None

@@ -11,6 +11,8 @@ from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable, basic, subtensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.extra_ops import Repeat
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
@@ -31,6 +33,13 @@ MOVES = (
 )
 #: Operations whose value is that of their first input.
 VIEWS = (TypeCastingOp, SpecifyShape, CheckAndRaise, basic.ScalarFromTensor)
+
+
+def core_op(variable: Variable) -> Any:
+    """The operation that makes a variable, without any loop over entries; None for an input."""
+    op = variable.owner and variable.owner.op
+    op = op.core_op if isinstance(op, Blockwise) else op
+    return op.scalar_op if isinstance(op, Elemwise) else op
 
 
 def is_float(variable: Variable) -> bool:

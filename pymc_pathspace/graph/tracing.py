@@ -18,7 +18,6 @@ from pytensor.graph import Apply, Variable, vectorize_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.basic import MakeVector
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
@@ -31,6 +30,7 @@ from pymc_pathspace.graph.static import (
     MOVES,
     UPDATES,
     VIEWS,
+    core_op,
     is_constant,
     is_float,
     is_traced,
@@ -74,14 +74,12 @@ class TracedFunction:
             )
 
     def _is_time(self, x: Variable) -> bool:
-        op = x.owner and getattr(x.owner.op, "scalar_op", x.owner.op)
-        shifted = isinstance(op, DimShuffle | scalar.Mod | scalar.Add | scalar.Sub)
+        shifted = isinstance(core_op(x), DimShuffle | scalar.Mod | scalar.Add | scalar.Sub)
         return x is self.t or (shifted and any(map(self._is_time, x.owner.inputs)))
 
     def _equates_times(self, x: Variable) -> bool:
-        equates = x.owner and isinstance(getattr(x.owner.op, "scalar_op", None), scalar.EQ)
         return (
-            bool(equates)
+            isinstance(core_op(x), scalar.EQ)
             and self.x not in ancestors([x])
             and sum(map(self._is_time, x.owner.inputs)) == 1
         )
@@ -182,7 +180,7 @@ class _Replay:
             return run_node(node, [np.empty(args[0].shape)])
         if isinstance(op, MOVES):
             return self._move(node, args)
-        if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
+        if isinstance(core_op(node.outputs[0]), Dot):
             return [values(np.matmul(*map(self.traced, args)))]
         if isinstance(op, CumOp):
             accumulate = np.cumsum if op.mode == "add" else np.cumprod

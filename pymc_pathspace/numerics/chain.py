@@ -339,11 +339,16 @@ class Chain:
 
     def _suits(self, reference: Reference | None, snapshots: list[Array]) -> bool:
         """Whether it is not much steeper at some snapshots than the present reference."""
-        sums = []
-        for own in (reference, self.progress.reference):
-            kernels = (self._kernel(own, snapshot, self.method) for snapshot in snapshots)
-            sums.append(sum(kernel.steepness if kernel else math.inf for kernel in kernels))
-        return sums[0] < 1.5 * sums[1]
+        if reference is None:
+            return False
+        new, old = (
+            sum(kernel.steepness if kernel.resume(x) else math.inf for x in snapshots)
+            for kernel in (
+                Kernel(self.target, own, self.method.kicks)
+                for own in (reference, self.progress.reference)
+            )
+        )
+        return new < 1.5 * old
 
     def _adopt(self, reference: Reference | None) -> None:
         kernel, routes = self._kernel(reference, self.snapshot, self.method), self.progress.routes

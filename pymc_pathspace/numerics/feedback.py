@@ -135,7 +135,7 @@ class Feedback:
 
     def _columns(self, form: Form) -> int:
         """The gains; their slopes in each dial, local ones last; and those ones' bounds."""
-        width = self.width + (form.degree and sum(guide.widths(form.degree)) * len(self.guides))
+        width = self.width + (form.degree and guide.width(form.degree) * len(self.guides))
         slopes = (self.dials + len(self.local)) * self.dialled_columns(form)
         return width + (form is not Form.FIXED) * (slopes + 2 * len(self.local))
 

@@ -55,12 +55,9 @@ def scale_degree(degree: int) -> int:
     return min(3, degree - 1)
 
 
-def widths(degree: int) -> tuple[int, int]:
-    """The gains of one guide whose P has this degree: those on which dials act, and the rest.
-
-    The first are P's terms. The rest are the factor and offset that give u, and Q's terms.
-    """
-    return degree, 2 + scale_degree(degree)
+def width(degree: int) -> int:
+    """The gains of one guide: P's terms, the factor and offset that give u, and Q's terms."""
+    return degree + 2 + scale_degree(degree)
 
 
 def _polynomial(terms: list[Any], x: Value) -> Value:

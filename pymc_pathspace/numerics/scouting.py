@@ -188,6 +188,10 @@ def _settled(own: Trial, kind: Kind, glide: bool) -> Choice:
     return choice
 
 
+def _light_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Trial | None:
+    return own.rival(fitter.lightly_guided([own.after(2), own.after(2), mode.snapshot], widths))
+
+
 def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choice | None:
     """A light guide, if it flattens the potential by more than it costs."""
     target = fitter.target
@@ -199,9 +203,7 @@ def _kicked_guide(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Choi
     hopeful &= own.kernel.reference.steering.form is Form.NOISE
     if own.steepness() < (_VERY_FLAT / 2 if hopeful else 2.5 * price):
         return None
-    snapshots = [own.after(2), own.after(2), mode.snapshot]
-    rival = own.rival(fitter.lightly_guided(snapshots, widths))
-    if rival is None:
+    if (rival := _light_guide(fitter, own, mode, widths)) is None:
         return None
     if not rival.reaches(0.5 * own.tuner.angle):  # One steep place may be all that went wrong.
         flatter = is_flatter(rival, own, 2.5)
@@ -222,8 +224,7 @@ def _partly_guided(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Cho
     """
     if not controllable(fitter.target, kicks=True) or own.steepness() < 2 * _FLAT:
         return None
-    snapshots = [own.after(2), own.after(2), mode.snapshot]
-    rival = own.rival(fitter.lightly_guided(snapshots, widths))
+    rival = _light_guide(fitter, own, mode, widths)
     if rival is None or not rival.reaches(min(0.3 * own.tuner.angle, _SHORT)):
         return None
     return rival.choice("guided") if rival.steepness() < 1.2 * own.steepness() else None

@@ -1,6 +1,6 @@
 """The law of a path inside one cell, given its states at both ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from pymc_pathspace.numerics.recursion import NOISE
@@ -30,6 +30,17 @@ def brownian_bridge(cell: Cell, sigma: Values, chart: Chart) -> Values:
     latest, right = chart.coordinates(cell.latest), chart.coordinates(cell.right)
     noise = times(sigma, reads(NOISE, sigma.shape[1])) * apply("sqrt", share * cell.remaining)
     return chart.state(latest + share * (right - latest) + noise)
+
+
+def flooded(cell: Cell, rates: Mapping[int, Value], chart: Chart) -> Cell:
+    """The cell in which some components also rise steadily. Their ratio to that is bridged."""
+    latest, right, now = cell.latest.copy(), cell.right.copy(), cell.width - cell.remaining
+    for i, rate in rates.items():
+        low, times_in_cell = chart.lower[i], (now - cell.elapsed, now, cell.width)
+        before, here, after = (cell.left[i] - low + rate * t for t in times_in_cell)
+        latest[i] = low + (latest[i] - low) * (here / before)
+        right[i] = low + (right[i] - low) * (here / after)
+    return cell._replace(latest=latest, right=right)
 
 
 def exact_bridge(cell: Cell, exact: Exact) -> Values:

@@ -118,11 +118,13 @@ def _with_jumps(grid: Grid, wanted: Points, every: list[Jumps]) -> Points:
 
 def _unless_moved(forecast: TensorVariable, ahead: Grid, every: list[Jumps]) -> TensorVariable:
     """The forecast, or an error once new data have put a jump inside one of its steps."""
+    if not (movable := [own for own in every if own.read_data]):
+        return forecast
     ends, slack = np.atleast_2d(ahead.nodes), 4 * ahead.tolerance
     cells = np.unique(np.column_stack([ends[:, :-1].ravel(), ends[:, 1:].ravel()]), axis=0)
     begins, ends = (cells[np.diff(cells)[:, 0] > 2 * slack] + [slack, -slack]).T
-    conditions = [x for own in every for x in own.stay_outside(begins, ends)]
-    return CheckAndRaise(ValueError, _MOVED)(forecast, *conditions) if conditions else forecast
+    conditions = [own.stay_outside(begins, ends) for own in movable]
+    return CheckAndRaise(ValueError, _MOVED)(forecast, *conditions)
 
 
 def _left_rows(grid: Grid, points: Points) -> Indices:

@@ -13,7 +13,7 @@ from pymc_pathspace.numerics.symbolic.expression import Values, apply, reads, sl
 from pymc_pathspace.numerics.transition import Chart, Transition
 from pymc_pathspace.processes.arguments import Arguments
 from pymc_pathspace.processes.assembly import Dynamics
-from pymc_pathspace.processes.bridges import Cell, brownian_bridge
+from pymc_pathspace.processes.bridges import Cell, brownian_bridge, flooded
 from pymc_pathspace.processes.given import as_argument, as_positive, check_drift, check_scheme
 from pymc_pathspace.processes.pins import Pins, for_each_group
 from pymc_pathspace.processes.process import Process, Roughness
@@ -142,18 +142,5 @@ class Diffusion(Process):
         # The midpoint scheme's root holds a term of the drift, which a bridge cancels.
         step = euler if scheme.needs_additive_noise else scheme.step
         root = step(equation, cell.left, cell.width).root
-        # A flood raises the state at a steady rate, so the bridge is of its ratio to that line.
-        latest, right, gains = (
-            cell.latest.copy(),
-            cell.right.copy(),
-            floods(equation, cell.left, cell.width),
-        )
-        for i, rate in gains.items():
-            low, now = equation.chart.lower[i], cell.width - cell.remaining
-            before, here, after = (
-                cell.left[i] - low + rate * t for t in (now - cell.elapsed, now, cell.width)
-            )
-            latest[i] = low + (latest[i] - low) * (here / before)
-            right[i] = low + (right[i] - low) * (here / after)
-        cell = cell._replace(latest=latest, right=right)
+        cell = flooded(cell, floods(equation, cell.left, cell.width), equation.chart)
         return brownian_bridge(cell, root / apply("sqrt", cell.width), equation.chart)

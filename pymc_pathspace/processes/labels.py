@@ -7,11 +7,12 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
-from pymc_pathspace.graph.static import is_draw, shape_of
+from pymc_pathspace.graph.static import core_op, is_draw, shape_of
 from pymc_pathspace.graph.tracing import TracedFunction
 from pymc_pathspace.grid import Grid, PathAt
 
@@ -70,8 +71,14 @@ def check_groups_apart(function: TracedFunction, grid: Grid, name: str) -> None:
         return len(grid.lengths) in shape_of(graph_replace(x, examples, strict=False))
 
     for x in ancestors([function.result]):
-        if not (x.owner and isinstance(x.owner.op, CAReduce | Dot)):
+        if not isinstance(core_op(x), CAReduce | Dot | Einsum):
             continue
+        if x.owner.inputs == [function.x] and function.x.ndim == 0:
+            raise ValueError(
+                f"the {name} takes a sum or a mean of x, but x is the one number of a single "
+                "group. For series that act on each other, use a grid without groups, and a start "
+                "with an entry for each series."
+            )
         labelled = [term for term in x.owner.inputs if is_labelled_by_group(term, grid)]
         varies = not examples.keys().isdisjoint(ancestors([x]))
         if varies and any(map(has_groups, labelled)) and not has_groups(x):

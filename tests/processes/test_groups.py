@@ -112,11 +112,19 @@ def test_a_drift_may_sum_over_a_groups_doses_but_not_over_the_groups(doses):
         for pooled in (
             lambda x, t: pt.sum(t > times),
             lambda x, t: pt.dot(times[:, 0], x - times[:, 1]),
+            lambda x, t: times[:, 0] @ (x - times[:, 1]),
+            lambda x, t: pt.einsum("ij,ij->", times, x - times),
         ):
             with pytest.raises(ValueError, match="over all 3 groups"):
                 ps.ODE(pooled, 0.0).prior("pooled", grid)
         own = ps.ODE(lambda x, t: pt.sum(t > times, axis=-1) * times.max(), 0.0).prior("x", grid)
     np.testing.assert_allclose(pm.draw(own)[:, -1], 9 * np.maximum(4 - table, 0).sum(axis=1))
+
+
+def test_a_drift_cannot_pull_a_group_towards_the_mean_of_all():
+    grid = ps.Grid.from_times([4.0] * 3, start=0, groups=list("abc"))
+    with pm.Model(), pytest.raises(ValueError, match="act on each other"):
+        ps.Diffusion(lambda x, t: x.mean() - x, 1.0, 0.0).prior("x", grid)
 
 
 def test_a_list_of_group_variables_as_long_as_the_groups_is_not_transposed():

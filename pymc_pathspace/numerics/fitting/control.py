@@ -87,7 +87,7 @@ class _Solution(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    """By row, for one component: its a, K and S, and then the two `guide.widths` of gains."""
+    """By row, for one component: its a, K and S, and then the `guide.width` further gains."""
 
     linear: Array
     pull: Array
