@@ -1,6 +1,6 @@
 """The parts of a step that feedback acts on: its drift, and the level of its noise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,22 +9,37 @@ from pymc_pathspace.numerics.recursion import (
     STATE,
     Step,
 )
-from pymc_pathspace.numerics.symbolic.calculus import jacobian
+from pymc_pathspace.numerics.symbolic.calculus import jacobian, pullback
 from pymc_pathspace.numerics.symbolic.expression import (
     Expression,
     Value,
     Values,
+    apply,
     read,
     reads,
+    select,
     slots,
+    values,
     with_buffer,
 )
-from pymc_pathspace.numerics.transition import Transition, Triangular, times
+from pymc_pathspace.numerics.transition import Transition, Triangular, dot, times
 
 
 def depends_on(buffer: int, *outputs: Value) -> bool:
     """Whether any of the outputs reads a buffer."""
     return any(slot.buffer == buffer for slot in slots(outputs))
+
+
+def expansion(step: Step, variables: list[Any]) -> tuple[Values, Values]:
+    """The gradient of a step's energy in its state and noise, and a curvature that is positive."""
+    curvature = values(np.zeros((len(variables), len(variables))))
+    for row in jacobian(step.residual, variables):  # Gauss-Newton
+        (used,) = np.nonzero(row != 0)
+        curvature[np.ix_(used, used)] += np.outer(row[used], row[used])
+    bends = np.diagonal(jacobian(list(pullback([step.potential], [1.0], variables)), variables))
+    curvature[np.diag_indices(len(bends))] += [select(apply("<", 0, x), x, 0.0) for x in bends]
+    noise = [x for x in variables if x.tag.buffer == NOISE]
+    return pullback([0.5 * dot(noise, noise) - step.log_weight], [1.0], variables), curvature
 
 
 def noise_level(x: Value) -> Value:

@@ -331,6 +331,9 @@ class Chain:
             # A vector's guide rests on a mode, and the new one may be a poor one.
             if target.recursions[0].states == 1 or self._suits(guide, snapshots):
                 self._adopt(guide)
+        elif progress.kind == "live":
+            steering = progress.reference.steering
+            self._adopt(fitter.reframed(steering, draws.mean(axis=0), widths, draws))
         elif mode is None:
             self._adopt(getattr(fitter, progress.kind)(snapshots, widths, draws))
         elif centre := fitter.smoother.fit(draws.mean(axis=0), mode):

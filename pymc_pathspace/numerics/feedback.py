@@ -22,6 +22,7 @@ import numpy as np
 
 from pymc_pathspace.numerics import guide
 from pymc_pathspace.numerics.anatomy import Drift, depends_on, noise_level, with_noise_last
+from pymc_pathspace.numerics.live import Live
 from pymc_pathspace.numerics.recursion import (
     FIRST_BLOCK,
     NOISE,
@@ -30,7 +31,6 @@ from pymc_pathspace.numerics.recursion import (
     Indices,
     Recursion,
     Step,
-    assign,
 )
 from pymc_pathspace.numerics.shortcut import Shortcut
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
@@ -44,12 +44,11 @@ from pymc_pathspace.numerics.symbolic.expression import (
     read,
     reads,
     select,
-    substitute,
     total,
     values,
     with_buffer,
 )
-from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Loop, Program, compile_loop
+from pymc_pathspace.numerics.symbolic.loop import Access, Buffer, Program, compile_loop
 from pymc_pathspace.numerics.threads import exclusive
 from pymc_pathspace.numerics.transition import Triangular, dot, times
 
@@ -74,6 +73,7 @@ class Form(Enum):
     GUIDED_FINELY = "The same with twice the terms, for narrow barriers."
     GUIDED_LIGHTLY = "The same with half the terms, for moves with kicks between frequent data."
     GUIDED_ROUGHLY = "As GUIDED_LIGHTLY, by the step's shortcut. Its xi is as STRAIGHT's."
+    LIVE = "They are worked out in each evaluation; see `live`."
 
     @property
     def degree(self) -> int:
@@ -294,6 +294,13 @@ class Feedback:
             return self._once(self._sparse, (form, zeros))
         return self._once(self._variant, form if self.width else Form.PRIOR)
 
+    def _live(self, zeros: frozenset[int]) -> Live:
+        return Live(self.recursion, self.dials, zeros)
+
+    def live(self, zeros: frozenset[int]) -> Live:
+        """The loops for `Form.LIVE`, which skip these columns of zeros."""
+        return self._once(self._live, zeros)
+
     def segments(self, horizon: int | None = None) -> Indices:
         """The segments, copying the given path from the row `horizon` on."""
         if horizon is None:
@@ -303,17 +310,8 @@ class Feedback:
         return segments
 
     def on_path(self, rows: list[Values], inputs: tuple[Buffer, ...] | None = None) -> Program:
-        """The loop that writes these rows, one for each kind of step, along a stored path.
-
-        Buffers: by default the path, its xi and the blocks; then the result.
-        """
-        inputs = inputs or self.recursion.inputs(Access.ROW)
-        lagged = (
-            substitute(row, lambda s: read(STATE, s.column, 1) if s.buffer == STATE else None)
-            for row in rows
-        )
-        bodies = tuple(assign(len(inputs), row) for row in lagged)
-        return compile_loop(Loop((*inputs, Buffer(len(rows[0]), Access.ROW)), bodies))
+        """`Recursion.on_path`, compiled."""
+        return compile_loop(self.recursion.on_path(rows, inputs))
 
     def _conversion(self, form: Form) -> Program:
         z, xi = reads(STATE, self.recursion.states), reads(NOISE, self.recursion.noises)

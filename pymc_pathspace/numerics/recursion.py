@@ -6,7 +6,7 @@ their kind of step: a start ignores the row before, so independent groups simply
 another, and pins and padding are kinds too.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     External,
     Slot,
     Value,
+    Values,
     externals,
     ordered,
     read,
@@ -26,6 +27,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     slots,
     substitute,
     total,
+    values,
 )
 from pymc_pathspace.numerics.symbolic.loop import Access, Body, Buffer, Loop, Program, compile_loop
 
@@ -90,6 +92,39 @@ def assign(buffer: int, row: Iterable[Any]) -> Body:
     return tuple((Slot(buffer, column), value) for column, value in enumerate(row))
 
 
+def added_to(targets: Mapping[int, int], used: Sequence[Slot], changes: Values) -> Body:
+    """Add to each slot's twin, which is in the buffer that `targets` names for its own."""
+    sums = (slot._replace(buffer=targets[slot.buffer]) for slot in used)
+    return tuple((slot, read(*slot) + x) for slot, x in zip(sums, changes, strict=True))
+
+
+def pulled_back(
+    results: Sequence[Value],
+    carried: Values,
+    known: Sequence[Any],
+    state: list[Any],
+    others: list[Any],
+) -> tuple[Values, Values]:
+    """The gradients, in a state and in other inputs, of a weighted sum of results.
+
+    The weights are `known`, plus for the first results some that are `carried` from row to row.
+    """
+    weights = [*(carried + known[: len(carried)]), *known[len(carried) :]]
+    gradient, rest = np.split(pullback(results, weights, state + others), [len(state)])
+    if len(state) > _MAX_EXPLICIT:
+        return gradient, rest
+    # The same values, by the Jacobian, which need not wait for the next row.
+    slopes = jacobian(results, state)
+    modes, slopes = (pullback(results, known, state), known @ slopes), slopes[: len(carried)]
+    early = min(modes, key=lambda x: len(ordered([*x, *slopes.ravel(), *rest])))
+    pairs = zip(early, slopes.T, strict=True)
+    return values([total([first, *(column * carried)]) for first, column in pairs]), rest
+
+
+def _lagged(slot: Slot) -> Value | None:
+    return read(STATE, slot.column, 1) if slot.buffer == STATE else None
+
+
 @dataclass(frozen=True, eq=False)
 class Recursion:
     """Steps, the kind of each row, and the layout of the inputs."""
@@ -140,12 +175,14 @@ class Recursion:
 
     def on_stored_path(self) -> list[Step]:
         """The steps, reading the state from the row before in a buffer that holds a path."""
-        return [
-            step.substitute(lambda s: read(STATE, s.column, 1) if s.buffer == STATE else None)
-            for step in self.steps
-        ]
+        return [step.substitute(_lagged) for step in self.steps]
 
-    def _forward(self) -> Loop:
+    def forward_loop(self) -> Loop:
+        """Solve the recursion.
+
+        Buffers: the running state, noise, blocks; then the path, the running log weight and
+        log Jacobian, and the records.
+        """
         inputs = self.inputs(Access.SHARED)
         path, weight, record = range(len(inputs), len(inputs) + 3)
         outputs = (
@@ -163,12 +200,8 @@ class Recursion:
         return Loop(inputs + outputs, bodies)
 
     def forward(self) -> Program:
-        """Solve the recursion.
-
-        Buffers: the running state, noise, blocks; then the path, the running log weight and
-        log Jacobian, and the records.
-        """
-        return compile_loop(self._forward())
+        """`forward_loop`, compiled."""
+        return compile_loop(self.forward_loop())
 
     def _externals(self) -> Collection[External]:
         return externals(x for step in self.steps for x in step.values())
@@ -188,23 +221,28 @@ class Recursion:
     def abreast(self) -> Program:
         """As `forward`, for a path in each lane. They share the constant blocks."""
         constant = (FIRST_BLOCK + b for b, block in enumerate(self.blocks) if block.constant)
-        return compile_loop(self._forward()._replace(abreast=True, common=frozenset(constant)))
+        return compile_loop(self.forward_loop()._replace(abreast=True, common=frozenset(constant)))
 
     @property
     def variable_blocks(self) -> list[int]:
         """The positions of the blocks that have a gradient."""
         return [i for i, block in enumerate(self.blocks) if not block.constant]
 
-    def adjoint(self) -> Program:
+    @property
+    def gradient_buffers(self) -> dict[int, int]:
+        """For the buffer of each variable block, that of its gradient in the adjoint."""
+        first = FIRST_BLOCK + len(self.blocks) + 4
+        return {FIRST_BLOCK + b: first + i for i, b in enumerate(self.variable_blocks)}
+
+    def adjoint_loop(self) -> Loop:
         """Pull gradients in the path and the log weight back to the noise and the blocks.
 
         Buffers: the path, noise, blocks; the gradients in the path and the log weight; the
         running adjoint; the gradient in the noise, and those in the variable blocks, which are
         added to. An indexed block's gradient reads the same index as the block.
         """
-        inputs = self.inputs(Access.ROW)
+        inputs, targets = self.inputs(Access.ROW), self.gradient_buffers
         d_path, d_weight, carried, d_noise = range(len(inputs), len(inputs) + 4)
-        targets = {FIRST_BLOCK + b: d_noise + 1 + i for i, b in enumerate(self.variable_blocks)}
         outputs = (
             inputs[STATE],
             Buffer(1, Access.SHARED),
@@ -212,35 +250,31 @@ class Recursion:
             inputs[NOISE],
             *(inputs[source]._replace(index_of=source) for source in targets),
         )
-        weights = [*(reads(carried, self.states) + reads(d_path, self.states)), read(d_weight, 0)]
-        own = [*reads(STATE, self.states, lag=1), *reads(NOISE, self.noises)]
+        weights = reads(carried, self.states), [*reads(d_path, self.states), read(d_weight, 0)]
+        z, xi = list(reads(STATE, self.states, lag=1)), list(reads(NOISE, self.noises))
 
         def body(step: Step) -> Body:
             results = [*step.state, step.log_weight]
             used = [slot for slot in slots(results) if slot.buffer in targets]
-            gradient = pullback(results, weights, own + [read(*slot) for slot in used])
-            if self.states <= _MAX_EXPLICIT:
-                # The same values, by the Jacobian, which need not wait for the next row.
-                z, known = own[: self.states], [*reads(d_path, self.states), weights[-1]]
-                slopes, rest = jacobian(results, z), gradient[self.states :]
-                modes = pullback(results, known, z), known @ slopes
-                early = min(modes, key=lambda x: len(ordered([*x, *slopes[:-1].ravel(), *rest])))
-                for i, column in enumerate(slopes[:-1].T):
-                    gradient[i] = total([early[i], *(column * reads(carried, self.states))])
-            sums = [slot._replace(buffer=targets[slot.buffer]) for slot in used]
-            return (
-                assign(carried, gradient[: self.states])
-                + assign(d_noise, gradient[self.states : len(own)])
-                + tuple((s, read(*s) + g) for s, g in zip(sums, gradient[len(own) :], strict=True))
-            )
+            in_state, rest = pulled_back(results, *weights, z, xi + [read(*x) for x in used])
+            sums = added_to(targets, used, rest[len(xi) :])
+            return assign(carried, in_state) + assign(d_noise, rest[: len(xi)]) + sums
 
-        bodies = tuple(map(body, self.on_stored_path()))
-        return compile_loop(Loop(inputs + outputs, bodies, reverse=True))
+        return Loop(inputs + outputs, tuple(map(body, self.on_stored_path())), reverse=True)
+
+    def on_path(self, rows: list[Values], inputs: tuple[Buffer, ...] | None = None) -> Loop:
+        """The loop that writes these rows, one for each kind of step, along a stored path.
+
+        Buffers: by default the path, its xi and the blocks; then the result.
+        """
+        inputs = inputs or self.inputs(Access.ROW)
+        bodies = tuple(assign(len(inputs), substitute(row, _lagged)) for row in rows)
+        return Loop((*inputs, Buffer(len(rows[0]), Access.ROW)), bodies)
 
     @cached_property
     def programs(self) -> tuple[Program, Program]:
         """The forward and the adjoint loop."""
-        return self.forward(), self.adjoint() if self.differentiable else idle()
+        return self.forward(), compile_loop(self.adjoint_loop()) if self.differentiable else idle()
 
     def addresses(self) -> Indices:
         """The addresses of `programs`."""

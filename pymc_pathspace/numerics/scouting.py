@@ -12,6 +12,7 @@ from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.method import Method
 from pymc_pathspace.numerics.moves import Move
 from pymc_pathspace.numerics.recursion import Array
+from pymc_pathspace.numerics.strain import live_trial
 from pymc_pathspace.numerics.target import ENERGY, Reference, Target
 from pymc_pathspace.numerics.trials import (
     Choice,
@@ -71,6 +72,10 @@ def rescue(
     collapsed = angle < _COLLAPSED
     if collapsed and glide and (choice := _guided(fitter, snapshots, widths, _TOLERABLE)):
         return choice
+    if angle < _SHORT and fitter.can_be_live and steering.form is not Form.LIVE:
+        rival = own.rival(fitter.live(snapshots, widths, draws))
+        if rival and rival.reaches(_EASY):
+            return rival.choice("live")
     if mode is None:
         return None
     if angle < _SHORT and _has_vector_drift(target):
@@ -230,11 +235,8 @@ def _partly_guided(fitter: Fitter, own: Trial, mode: Mode, widths: Array) -> Cho
     return rival.choice("guided") if rival.steepness() < 1.2 * own.steepness() else None
 
 
-def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Choice | None:
-    """Start near an optimum with the fitted reference, and change to one that does better.
-
-    A chain that is to be `jumping` between routes keeps it: the others cannot be patched.
-    """
+def _at_the_mode(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Choice | None:
+    """The reference that does best in the bulk of the posterior."""
     compare, glide, trajectories = method.fitted, method.gliding, method.trajectories
     target, mode, widths = fitter.target, optimum.mode, optimum.quadratic.sds()
     bare = not (target.parameters or target.fixed or jumping)
@@ -269,3 +271,18 @@ def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Ch
     if compare and trajectories and not target.fixed:
         return _settled(best, kind, glide)
     return best.choice(kind)
+
+
+def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Choice | None:
+    """Start near an optimum with the fitted reference, and change to one that does better.
+
+    A chain that is to be `jumping` between routes keeps it: the others cannot be patched.
+    """
+    choice = _at_the_mode(fitter, optimum, method, jumping)
+    if choice is None or jumping or not method.fitted:
+        return choice
+    trial = live_trial(fitter, choice, optimum)
+    if not (trial and trial.reaches(_EASY if choice.close else 0.6 * min(choice.angle, 0.7))):
+        return choice
+    # Independent proposals would stick in the tails that live gains open up.
+    return _settled(trial, "live", glide=False) if method.trajectories else trial.choice("live")

@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 from pymc_pathspace.numerics.binding import Arrays, Bindable, Binding
 from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.frame import Frame
-from pymc_pathspace.numerics.recursion import Array, Indices, idle
+from pymc_pathspace.numerics.live import Live
+from pymc_pathspace.numerics.recursion import Array, Indices, Recursion, idle
 from pymc_pathspace.numerics.symbolic.expression import ordered
+from pymc_pathspace.numerics.symbolic.layout import Access, tiled
 from pymc_pathspace.numerics.symbolic.loop import Program, run
 
 #: The leading entries of a snapshot.
@@ -107,6 +109,7 @@ class Target:
         self.given = [np.zeros(shape) for shape in self._path_shapes]
         self.path_gradients = [np.zeros(shape) for shape in self._path_shapes]
         self.blocks = [[np.zeros(size) for size in stack.block_sizes] for stack in self.stacks]
+        self._rooms: dict[int, Array] = {}
         self._prior_bindings: dict[Any, Binding] = {}
         at_rest = np.outer([0, 1, 0], np.ones(len(layout.dials)))
         self.prior = Steering(Form.PRIOR, (None,) * len(self.stacks), at_rest)
@@ -164,6 +167,16 @@ class Target:
     def _etas(self, position: Array) -> list[Array]:
         return split(position[self.parameters :], [stack.noise_shape for stack in self.stacks])
 
+    def _loops(self, steering: Steering, i: int) -> tuple[Recursion | Live, Array]:
+        """A stack's loops for some gains, and the array that they take as the given path."""
+        feedback, zeros = self.stacks[i].feedback, steering.zeros.get(i, frozenset())
+        if steering.form is not Form.LIVE or steering.gains[i] is None:
+            return feedback.variant(steering.form, zeros), self.given[i]
+        live = feedback.live(zeros)
+        if i not in self._rooms:
+            self._rooms[i] = tiled(np.zeros((len(self.given[i]), live.room)), Access.TILES)
+        return live, self._rooms[i]
+
     def bind_to(
         self, steering: Steering, writes: Arrays, horizons: Horizons = None, adjoint: bool = False
     ) -> Binding:
@@ -176,13 +189,15 @@ class Target:
         reads |= {"power": self.power} | {("dial", i): row for i, row in enumerate(steering.dials)}
         stacks = zip(self.stacks, steering.gains, self._etas(self.position), strict=True)
         for i, ((feedback, *_), gains, eta) in enumerate(stacks):
-            variant = feedback.variant(steering.form, steering.zeros.get(i, frozenset()))
-            reads[i, "programs"] = programs = variant.addresses()
-            programs[1] = programs[1] if adjoint else idle().address
+            loops, given = self._loops(steering, i)
+            forward, backward = loops.programs
+            reads[i, "programs"] = np.array(
+                [forward.address, (backward if adjoint else idle()).address]
+            )
             reads[i, "segments"] = feedback.segments(horizons[i] if horizons else None)
             reads[i, "noise"] = eta
             reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel()
-            reads[i, "given"] = self.given[i].ravel()
+            reads[i, "given"] = given.ravel()
         return self.function.bind(reads, writes)
 
     @property
@@ -236,7 +251,8 @@ class Target:
         noises = self.noises_of(snapshot)
         for i, ((feedback, *_), gains) in enumerate(zip(self.stacks, steering.gains, strict=True)):
             if gains is not None:
-                extra = [gains, self.given[i], *[dials] * bool(feedback.dials)]
-                loop, width = feedback.inverse(steering.form), feedback.recursion.noises
-                noises[i] = self.along(snapshot, i, loop, width, *extra)
+                loops, given = self._loops(steering, i)
+                loop = loops.inverse if isinstance(loops, Live) else feedback.inverse(steering.form)
+                extra = [gains, given, *[dials] * bool(feedback.dials)]
+                noises[i] = self.along(snapshot, i, loop, feedback.recursion.noises, *extra)
         return np.concatenate([theta, *(noise.ravel() for noise in noises)])

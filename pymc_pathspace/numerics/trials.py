@@ -20,7 +20,7 @@ from pymc_pathspace.numerics.tuning import QUARTER_TURN, SHORTEST, AngleTuner, c
 _ACCEPTANCE, _BRIEF, _LONG, _PROBES = 0.78, 20, 50, 10
 
 #: How a reference is made: the method of `Fitter` of that name.
-type Kind = Literal["fitted", "brownian", "prior", "guided"]
+type Kind = Literal["fitted", "live", "brownian", "prior", "guided"]
 
 
 class Choice(NamedTuple):

@@ -1,7 +1,8 @@
 """Build a reference: first from an optimum, and then again from the draws of tuning."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from pymc_pathspace.numerics.fitting.curvature import (
     expand,
 )
 from pymc_pathspace.numerics.fitting.low_rank import Correction, correction
+from pymc_pathspace.numerics.fitting.pseudo_data import live_steering
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import (
     curved_form,
@@ -25,9 +27,10 @@ from pymc_pathspace.numerics.fitting.steering import (
     straight_form,
 )
 from pymc_pathspace.numerics.frame import Frame
+from pymc_pathspace.numerics.live import suits
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.skew import fit_skews
-from pymc_pathspace.numerics.target import Reference, Steering, Target
+from pymc_pathspace.numerics.target import LOG_LIKELIHOOD, Reference, Steering, Target
 
 
 class Gaussian(NamedTuple):
@@ -157,7 +160,35 @@ class Fitter:
         secants = np.minimum(widths, 0.5 * self.scale)
         form = (straight and straight_form(target, mode)) or curved_form(target, mode)
         steering = steer(target, mode, form, partial(self.smoother.fit, iterations=2), secants)
-        theta = target.theta_of(mode.snapshot)
+        return self.reframed(steering, target.theta_of(mode.snapshot), widths, draws)
+
+    @cached_property
+    def can_be_live(self) -> bool:
+        """Whether every path with noise can have live gains, and they would follow anything."""
+        target, noisy = self.target, self.smoother.noisy
+        moving = bool(noisy and target.parameters and not target.fixed)
+        return moving and all(suits(target.recursions[i]) for i in noisy)
+
+    def live(
+        self, snapshots: list[Array], widths: Array, draws: Array | None = None
+    ) -> Reference | None:
+        """Live gains, around the last snapshot's parameters or the draws' mean.
+
+        They follow the paths that fit the data best, since precise data leave least room for error.
+        """
+        target, closest = self.target, max(snapshots, key=itemgetter(LOG_LIKELIHOOD))
+        theta = target.theta_of(snapshots[-1]) if draws is None else draws.mean(axis=0)
+        mode = self.smoother.fit(theta, snapshots[-1])
+        if not (mode and (along := self.smoother.fit(target.theta_of(closest), closest))):
+            return None
+        secants = np.minimum(widths, 0.5 * self.scale)
+        steering = live_steering(self.smoother, mode, along.snapshot, secants)
+        return steering and self.reframed(steering, theta, widths, draws)
+
+    def reframed(
+        self, steering: Steering, theta: Array, widths: Array, draws: Array | None = None
+    ) -> Reference | None:
+        """As `_framed`, with a correction for the curvature that the gains miss."""
         return self._framed(steering, theta, widths, draws, self._correction(steering, theta))
 
     def _framed(

@@ -11,18 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_pathspace.numerics.anatomy import expansion
 from pymc_pathspace.numerics.binding import compiled, part
 from pymc_pathspace.numerics.recursion import NOISE, STATE, Array, Indices, Recursion, Step
-from pymc_pathspace.numerics.symbolic.calculus import jacobian, pullback
+from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import (
     Slot,
-    apply,
     reads,
-    select,
     values,
 )
 from pymc_pathspace.numerics.symbolic.loop import Access, Body, Buffer, Loop, Program, compile_loop
-from pymc_pathspace.numerics.transition import dot
 
 
 class Linearisation(NamedTuple):
@@ -59,13 +57,7 @@ def linearise(recursion: Recursion) -> Program:
     inputs = recursion.inputs(Access.ROW)
 
     def body(step: Step) -> Body:
-        curvature = values(np.zeros((d + m, d + m)))
-        for row in jacobian(step.residual, state + noise):  # Gauss-Newton
-            (used,) = np.nonzero(row != 0)
-            curvature[np.ix_(used, used)] += np.outer(row[used], row[used])
-        bends = np.diagonal(jacobian(list(pullback([step.potential], [1.0], state)), state))
-        curvature[range(d), range(d)] += [select(apply("<", 0, x), x, 0.0) for x in bends]
-        gradient = pullback([0.5 * dot(noise, noise) - step.log_weight], [1.0], state + noise)
+        gradient, curvature = expansion(step, state + noise)
         arrays = values(step.state), jacobian(step.state, state + noise), gradient, curvature
         return tuple(
             (Slot(len(inputs) + i, column), x)

@@ -72,7 +72,7 @@ class Smoother:
         #: The components on which the likelihood has been seen to depend.
         self._observed: dict[int, NDArray[np.bool_]] = {}
 
-    def _likelihoods(self, paths: list[Array]) -> dict[int, Likelihood] | None:
+    def likelihoods(self, paths: list[Array]) -> dict[int, Likelihood] | None:
         """The gradient at these paths, and the curvature node by node.
 
         Moving one component at all nodes at once gives row sums of the Hessian: the diagonal if
@@ -119,7 +119,7 @@ class Smoother:
         """Fill the gains around a snapshot's paths. Returns the promised fall, or NaN."""
         target = self.target
         paths, noises = target.paths_of(snapshot), target.noises_of(snapshot)
-        data = self._likelihoods(paths)
+        data = self.likelihoods(paths)
         if data is None:
             return np.nan
         fall = 0.0
@@ -138,7 +138,7 @@ class Smoother:
         """A stack's steps and the likelihood around a snapshot. The next fit overwrites them."""
         target = self.target
         target.theta[:] = target.theta_of(snapshot)
-        data = self._likelihoods(target.paths_of(snapshot))
+        data = self.likelihoods(target.paths_of(snapshot))
         return (self._linearised(snapshot, i), data[i]) if data else None
 
     def driftless(self, theta: Array, near: Array) -> Mode | None:
@@ -269,7 +269,7 @@ class Smoother:
 
     def _towards_data(self, paths: list[Array]) -> dict[int, Likelihood] | None:
         """Move the paths by Newton's method on the likelihood alone, and expand it there."""
-        target, data = self.target, self._likelihoods(paths)
+        target, data = self.target, self.likelihoods(paths)
         for _ in range(10):
             if data is None:
                 break
@@ -287,5 +287,5 @@ class Smoother:
                 break
             for i in steps:
                 paths[i][:] = target.given[i]
-            data = self._likelihoods(paths)
+            data = self.likelihoods(paths)
         return data

@@ -29,13 +29,8 @@ def _write(segment: Segment) -> None:
     segment.close()
 
 
-def emit(loop: Loop) -> str:
-    """The LLVM source of a loop, as a function named "loop"."""
-    module = ir.Module()
-    arguments = [DOUBLE.as_pointer().as_pointer(), INTEGER.as_pointer(), INTEGER]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), "loop")
-    b = Builder(function.append_basic_block())
-    table, segments, count = function.args
+def _write_loop(b: Builder, loop: Loop) -> None:
+    table, segments, count = b.function.args
     memory = Memory(b, loop, table)
     with memory.count(INTEGER(0), count) as s:
         pointer = b.gep(segments, [b.mul(s, INTEGER(3 + len(memory.indexed)))])
@@ -43,5 +38,15 @@ def emit(loop: Loop) -> str:
         for number, body in enumerate(loop.bodies):
             with b.if_then(b.icmp_signed("==", kind, INTEGER(number))):
                 _write(Segment(memory, pointer, body))
+
+
+def emit(*loops: Loop) -> str:
+    """The LLVM source of a function named "loop", which runs some loops in turn on one table."""
+    module = ir.Module()
+    arguments = [DOUBLE.as_pointer().as_pointer(), INTEGER.as_pointer(), INTEGER]
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), "loop")
+    b = Builder(function.append_basic_block())
+    for loop in loops:
+        _write_loop(b, loop)
     b.ret_void()
     return str(module)

@@ -56,6 +56,13 @@ class Buffer(NamedTuple):
 type Body = tuple[tuple[Slot, Value], ...]
 
 
+class Place(NamedTuple):
+    """Where a buffer begins: some numbers after one of the pointers in the table."""
+
+    pointer: int
+    offset: int = 0
+
+
 class Loop(NamedTuple):
     """What to compile."""
 
@@ -66,3 +73,5 @@ class Loop(NamedTuple):
     abreast: bool = False
     #: The buffers that such runs only read, and have in common.
     common: frozenset[int] = frozenset()
+    #: Those of the buffers, if not in the table's order. None is a row of zeros of the loop's own.
+    places: tuple[Place | None, ...] = ()

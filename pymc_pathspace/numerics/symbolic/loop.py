@@ -53,9 +53,9 @@ _ENGINES: dict[str, llvm.ExecutionEngine] = {}
 
 @lru_cache(maxsize=512)
 @exclusive
-def compile_loop(loop: Loop) -> Program:
-    """Compile a loop, once for each process."""
-    source = emit(loop)
+def compile_loop(*loops: Loop) -> Program:
+    """Compile a loop, or several that run in turn, once for each process."""
+    source = emit(*loops)
     digest = sha256(source.encode()).hexdigest()[:32]
     if digest not in _ENGINES:
         llvm.initialize_native_target()

@@ -99,17 +99,24 @@ class _Block:
             self._loaded[start] = b.load(room)
         return b.shuffle([self._loaded[start]], range(x.tag.column, LANES * width, width))
 
+    def _put(self, rows: ir.Value, start: ir.Value) -> None:
+        b = self.b
+        self.either(
+            lambda: b.store(rows, b.bitcast(start, rows.type.as_pointer()), align=8),
+            lambda: b.masked_store(rows, start, self.mask(rows.type.count // LANES)),
+        )
+
     def store(self, buffer: int, columns: dict[int, ir.Value]) -> None:
         """Write vectors to some columns of a buffer."""
-        b, width = self.b, self.memory.loop.buffers[buffer].width
+        b, (width, access, _) = self.b, self.memory.loop.buffers[buffer]
+        if access is Access.TILES:
+            for column, vector in columns.items():
+                self._put(vector, self.memory.address(Slot(buffer, column), self.base, INTEGER(0)))
+            return
         start = self.memory.address(Slot(buffer, 0), self.base)
         if len(columns) == width <= _NARROW:
             order = (i + LANES * column for i in range(LANES) for column in range(width))
-            rows = b.shuffle([columns[column] for column in range(width)], order)
-            self.either(
-                lambda: b.store(rows, b.bitcast(start, rows.type.as_pointer()), align=8),
-                lambda: b.masked_store(rows, start, self.mask(width)),
-            )
+            self._put(b.shuffle([columns[column] for column in range(width)], order), start)
             return
         mask, spare = self.mask(), b.local(DOUBLE, width)
         for i in range(LANES):

@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from pymc_pathspace.numerics.symbolic.expression import Slot, Value
 from pymc_pathspace.numerics.symbolic.instructions import DOUBLE, INTEGER, VECTOR, Builder
-from pymc_pathspace.numerics.symbolic.layout import LANES, Access, Body, Loop
+from pymc_pathspace.numerics.symbolic.layout import LANES, Access, Body, Loop, Place
 from pymc_pathspace.numerics.symbolic.schedule import Schedule
 
 
@@ -19,10 +19,16 @@ class Memory:
         self.b, self.loop = b, loop
         count, self.kind = len(loop.buffers), VECTOR if loop.abreast else DOUBLE
         runs = (1 if i in loop.common or not loop.abreast else LANES for i in range(count))
-        self._bases = [
-            [b.load(b.offset(table, i + count * run)) for run in range(own)]
-            for i, own in enumerate(runs)
-        ]
+
+        def base(i: int, run: int) -> ir.Value:
+            if place := loop.places[i] if loop.places else Place(i):
+                return b.offset(b.load(b.offset(table, place.pointer + count * run)), place.offset)
+            zeros = b.local(DOUBLE, loop.buffers[i].width)
+            for column in range(loop.buffers[i].width):
+                b.store(DOUBLE(0.0), b.offset(zeros, column))
+            return zeros
+
+        self._bases = [[base(i, run) for run in range(own)] for i, own in enumerate(runs)]
         #: The buffers that have a column in the segments.
         self.indexed = [
             i for i, x in enumerate(loop.buffers) if x.access is Access.INDEXED and not x.index_of
