@@ -110,16 +110,6 @@ def attempt(typing_context: Any, wanted: Any, function: Any, arguments: Any, own
 
 
 @intrinsic
-def pointer(typing_context: Any, address: Any) -> Any:
-    """An integer as a pointer."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        return builder.inttoptr(args[0], cgutils.voidptr_t)
-
-    return types.voidptr(types.int64), generate
-
-
-@intrinsic
 def copy_out(typing_context: Any, address: Any, size: Any, array: Any) -> Any:
     """Copy a C-contiguous array to an address, unless that is 0. False if the size is wrong."""
 

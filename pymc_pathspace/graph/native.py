@@ -33,14 +33,13 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.type_other import NoneTypeT
 
-from pymc_pathspace.graph.intrinsics import attempt, copy_out, new_owners, pointer, release
+from pymc_pathspace.graph.intrinsics import attempt, copy_out, new_owners, release
 from pymc_pathspace.graph.solve import Programs, Solve
 from pymc_pathspace.graph.vector_math import vector_mode
-from pymc_pathspace.numerics.binding import ENTRY, Arrays, Binding
+from pymc_pathspace.numerics.binding import ENTRY, SIGNATURE, Arrays, Binding, pointer
 from pymc_pathspace.numerics.threads import exclusive
 
 _OBJECT_MODE = "Numba will use object mode"
-_SIGNATURE = numba.int64(numba.types.CPointer(numba.int64))
 #: Compiled entry points by cache key. They are never freed: bindings hold their addresses.
 _ENTRIES: dict[str, Any] = {}
 
@@ -291,6 +290,6 @@ class _Writer:
         if key in _ENTRIES:
             return _ENTRIES[key]
         function = compile_numba_function_src(source, "entry", self.scope, cache_key=key)
-        entry = numba.cfunc(_SIGNATURE, cache=key is not None)(function)
+        entry = numba.cfunc(SIGNATURE, cache=key is not None)(function)
         _ENTRIES[key or str(entry.address)] = entry
         return entry

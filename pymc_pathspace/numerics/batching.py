@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.independent import Batch, Solver
 from pymc_pathspace.numerics.symbolic.layout import LANES
 from pymc_pathspace.numerics.symbolic.loop import pointers
@@ -24,7 +23,7 @@ def can_batch(target: Target, steering: Steering) -> bool:
     """Whether that is possible, and faster."""
     if len(target.stacks) != 1 or target.fixed or target.function.needs_python:
         return False
-    if steering.form is Form.LIVE:
+    if steering.form.live:
         return False
     variant = target.stacks[0].feedback.variant(steering.form)
     if target.size > _MAX_SIZE or not variant.can_run_abreast:

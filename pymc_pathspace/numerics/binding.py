@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from pymc_pathspace.numerics.threads import heed_stop
 
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+SIGNATURE = types.int64(types.CPointer(types.int64))
 
 type Arrays = Mapping[Any, NDArray[Any]]
 
@@ -59,6 +60,16 @@ def invoke(typing_context: Any, address: Any, words: Any) -> Any:
         return builder.call(function, cgutils.unpack_tuple(builder, args[1]))
 
     return types.int64(types.int64, words), generate
+
+
+@intrinsic
+def pointer(typing_context: Any, address: Any) -> Any:
+    """An integer as a pointer."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.inttoptr(args[0], cgutils.voidptr_t)
+
+    return types.voidptr(types.int64), generate
 
 
 # Sums may be reordered, but NaN and infinity keep their meaning, so that a proposal with a NaN

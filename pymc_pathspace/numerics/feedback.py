@@ -32,7 +32,7 @@ from pymc_pathspace.numerics.recursion import (
     Recursion,
     Step,
 )
-from pymc_pathspace.numerics.shortcut import Shortcut
+from pymc_pathspace.numerics.shortcut import Shortcut, steered
 from pymc_pathspace.numerics.symbolic.calculus import jacobian
 from pymc_pathspace.numerics.symbolic.expression import (
     Slot,
@@ -74,6 +74,7 @@ class Form(Enum):
     GUIDED_LIGHTLY = "The same with half the terms, for moves with kicks between frequent data."
     GUIDED_ROUGHLY = "As GUIDED_LIGHTLY, by the step's shortcut. Its xi is as STRAIGHT's."
     LIVE = "They are worked out in each evaluation; see `live`."
+    LIVE_ROUGHLY = "As LIVE, by the step's shortcut. Its xi is as STRAIGHT's."
 
     @property
     def degree(self) -> int:
@@ -84,6 +85,11 @@ class Form(Enum):
     def light(self) -> bool:
         """Whether it is a guide for moves with kicks."""
         return self in (Form.GUIDED_LIGHTLY, Form.GUIDED_ROUGHLY)
+
+    @property
+    def live(self) -> bool:
+        """Whether the gains are worked out in each evaluation."""
+        return self in (Form.LIVE, Form.LIVE_ROUGHLY)
 
     @property
     def straight(self) -> bool:
@@ -163,8 +169,10 @@ class Feedback:
     def _shortcut(self, step: Step, form: Form) -> Shortcut | None:
         """The one that a form takes. Those that are exact to the bit take only a bridge's."""
         shortcut = self._shortcuts.get(step)
-        if shortcut is None or form in (Form.PRIOR, Form.FIXED):
+        if shortcut is None or form in (Form.PRIOR, Form.FIXED, Form.LIVE):
             return None
+        if form is Form.LIVE_ROUGHLY:  # A rough step knows nothing of the weight.
+            return shortcut if step.log_weight == 0 else None
         return (
             shortcut if shortcut.is_bridge or form in (Form.STRAIGHT, Form.GUIDED_ROUGHLY) else None
         )
@@ -268,12 +276,7 @@ class Feedback:
                 state[i] = dot([first, *row], [1.0, *z])
         if form.degree and len(state) == 1 and step.log_weight != 0:
             state = with_noise_last(acting, xi) or state
-        if shortcut := self._shortcut(step, form):
-            xi, log_ratio = shortcut.recovered(values(state))
-            log_jacobian += log_ratio
-        (weight,) = with_buffer([step.log_weight], NOISE, xi)
-        weight = weight - 0.5 * dot(xi, xi) + log_jacobian
-        return Step(tuple(state), weight, record=tuple(xi), log_jacobian=log_jacobian)
+        return steered(step, self._shortcut(step, form), values(state), xi, log_jacobian)
 
     def _variant(self, form: Form) -> Recursion:
         recursion = self.recursion
@@ -294,12 +297,13 @@ class Feedback:
             return self._once(self._sparse, (form, zeros))
         return self._once(self._variant, form if self.width else Form.PRIOR)
 
-    def _live(self, zeros: frozenset[int]) -> Live:
-        return Live(self.recursion, self.dials, zeros)
+    def _live(self, key: tuple[Form, frozenset[int]]) -> Live:
+        shortcuts = [self._shortcut(step, key[0]) for step in self.recursion.steps]
+        return Live(self.recursion, shortcuts, self.dials, key[1])
 
-    def live(self, zeros: frozenset[int]) -> Live:
-        """The loops for `Form.LIVE`, which skip these columns of zeros."""
-        return self._once(self._live, zeros)
+    def live(self, form: Form, zeros: frozenset[int]) -> Live:
+        """The loops for a live form, which skip these columns of zeros."""
+        return self._once(self._live, (form, zeros))
 
     def segments(self, horizon: int | None = None) -> Indices:
         """The segments, copying the given path from the row `horizon` on."""

@@ -10,8 +10,8 @@ exactly N(0, I), so the path is as good as integrated out.
 u is the state less the fixed path; for a bounded component, a multiple of that in its logarithm,
 which is linear in the noise. A quadratic in u is a symmetric matrix that acts on ``(u, 1)``, packed
 without its constant. The data of a row are ``sum_j D_j (u_j + r_j' (u, 1))^2 / 2``, with r_j zero
-up to entry j. They follow the dials, linearly in log D and r, which is exact for a noise level and
-for an offset.
+up to entry j. They follow the parameters linearly in log D and r, which is exact for a noise level
+and for the effect of a covariate; see `coupling`.
 
 References
 ----------
@@ -39,6 +39,7 @@ from pymc_pathspace.numerics.recursion import (
     assign,
     pulled_back,
 )
+from pymc_pathspace.numerics.shortcut import Shortcut, steered
 from pymc_pathspace.numerics.symbolic.calculus import jacobian, pullback
 from pymc_pathspace.numerics.symbolic.expression import (
     Expression,
@@ -54,7 +55,15 @@ from pymc_pathspace.numerics.symbolic.expression import (
     values,
     with_buffer,
 )
-from pymc_pathspace.numerics.symbolic.layout import LANES, Access, Body, Buffer, Loop, Place
+from pymc_pathspace.numerics.symbolic.layout import (
+    LANES,
+    Access,
+    Body,
+    Buffer,
+    Loop,
+    Place,
+    in_tiles,
+)
 from pymc_pathspace.numerics.symbolic.loop import Program, compile_loop
 from pymc_pathspace.numerics.transition import dot
 
@@ -65,6 +74,13 @@ _MAX_STATES = 6
 def packed(states: int) -> tuple[Indices, Indices]:
     """The entries of a quadratic that are stored."""
     return np.triu_indices(states, m=states + 1)
+
+
+def in_room(entries: Indices, count: int) -> tuple[Indices, int]:
+    """The places of the changes in some entries of packed rows, and the way to their gradients."""
+    rows, columns = np.divmod(entries, count)
+    tiles, _, lanes = in_tiles(rows, LANES)
+    return (tiles * 4 * count + count + columns) * LANES + lanes, 2 * count * LANES
 
 
 def suits(recursion: Recursion) -> bool:
@@ -90,6 +106,11 @@ def bends(recursion: Recursion) -> Program:
 
     rows = [values(list(map(bend, step.state))) for step in recursion.steps]
     return compile_loop(recursion.on_path(rows))
+
+
+def _acting(step: Step, shortcut: Shortcut | None) -> Step:
+    """The step on whose noise the gains act."""
+    return shortcut.step._replace(residual=step.residual) if shortcut else step
 
 
 def _mirrored(upper: Values) -> Values:
@@ -119,22 +140,31 @@ def _eliminated(step: Step, noises: int, u: list[Value], V: Values) -> tuple[Val
 class Live:
     """The loops for one recursion. They take the same inputs as the variants of its `Feedback`.
 
-    By row, the gains hold the fixed path before and after the step, the usual log Jacobian, the
-    data's D and r, and their slopes in each dial. `zeros` are columns of those to skip. In place of
-    a given path comes room for V and its gradient, of `room` columns in tiles.
+    By row, the gains hold the data's D and r, the fixed path before and after the step, and the
+    usual log Jacobian. In place of a given path comes room, in tiles, for V and for the changes in
+    log D and r, and then for the gradients in both. `zeros` are the entries to skip, of the data
+    and then of their changes.
     """
 
-    def __init__(self, recursion: Recursion, dials: int, zeros: frozenset[int]) -> None:
-        self._plain, d = recursion, recursion.states
+    def __init__(
+        self,
+        recursion: Recursion,
+        shortcuts: list[Shortcut | None],
+        dials: int,
+        zeros: frozenset[int],
+    ) -> None:
+        self._plain, self._shortcuts, d = recursion, shortcuts, recursion.states
+        self._steps = list(map(_acting, recursion.steps, shortcuts, strict=True))
         self._table, count = FIRST_BLOCK + len(recursion.blocks), len(packed(d)[0])
-        row = reads(self._table, 2 * d + 1 + count * (1 + dials))
-        row[list(zeros)] = 0.0
-        self._before, self._centre, (self._usual,), terms = np.split(row, [d, 2 * d, 2 * d + 1])
-        self._data = self._dialled(terms.reshape(-1, count), reads(self._table + 2, dials))
-        self._stored, self.room = reads(self._table + 1, count), 2 * count
+        row = reads(self._table, count + 2 * d + 1)
+        data, self._before, self._centre, (self._usual,) = np.split(row, [count, count + d, -1])
+        self._stored, changes = reads(self._table + 1, 2 * count).reshape(2, count)
+        terms = np.concatenate([data, changes])
+        terms[list(zeros)] = 0.0
+        self._data, self.room = self._moved(*terms.reshape(2, count)), 4 * count
         blocks = [Block(len(row), Access.TILES), Block(self.room, Access.TILES, constant=False)]
         blocks += [Block(dials, constant=False)] * bool(dials)
-        steps = tuple(map(self._steered, recursion.steps))
+        steps = tuple(map(self._steered, recursion.steps, shortcuts, strict=True))
         self._variant = replace(recursion, steps=steps, blocks=(*recursion.blocks, *blocks))
 
     def _unpacked(self, entries: Values) -> Values:
@@ -143,9 +173,9 @@ class Live:
         upper[packed(d)] = entries
         return upper
 
-    def _dialled(self, terms: Values, dials: Values) -> Values:
+    def _moved(self, data: Values, changes: Values) -> Values:
         """A row's data as a packed quadratic."""
-        fitted, change = map(self._unpacked, (terms[0], values(dials @ terms[1:])))
+        fitted, change = self._unpacked(data), self._unpacked(changes)
         pairs = zip(np.diagonal(fitted), np.diagonal(change), strict=True)
         weights = values([weight * apply("exp", growth) for weight, growth in pairs])
         rows = np.triu(fitted + change, 1) + np.eye(len(fitted))
@@ -184,15 +214,14 @@ class Live:
         sds = values([apply("sqrt", x) for x in np.diagonal(rows)])
         return -rows[:, -1], values(-np.triu(rows[:, :m], 1)), sds
 
-    def _steered(self, step: Step) -> Step:
-        (offsets, rows, sds), eta = self._law(step), reads(NOISE, self._plain.noises)
+    def _steered(self, step: Step, shortcut: Shortcut | None) -> Step:
+        acting = _acting(step, shortcut)
+        (offsets, rows, sds), eta = self._law(acting), reads(NOISE, self._plain.noises)
         xi = values(np.zeros(len(eta)))
         for i in reversed(range(len(xi))):
             xi[i] = apply("keep", sds[i] * eta[i] + dot(rows[i], xi) + offsets[i])
-        *state, weight = with_buffer([*step.state, step.log_weight], NOISE, xi)
         log_jacobian = apply("log", math.prod(sds)) - self._usual
-        weight = weight - 0.5 * dot(xi, xi) + log_jacobian
-        return Step(tuple(state), weight, record=tuple(xi), log_jacobian=log_jacobian)
+        return steered(step, shortcut, with_buffer(acting.state, NOISE, xi), xi, log_jacobian)
 
     def _with_register(self, loop: Loop) -> tuple[Loop, int]:
         """The loop with one more buffer, of its own, that carries a quadratic from row to row."""
@@ -204,8 +233,10 @@ class Live:
     def _backward(self) -> Loop:
         loop, carried = self._with_register(Loop(self._variant.inputs(Access.SHARED), (), True))
         V = reads(carried, len(self._stored)) + self._data
-        stored = assign(self._table + 1, [*V, *np.zeros(len(V))])
-        results = (self._or_else(step, self._onwards(step, V), 0.0) for step in self._plain.steps)
+        used = [slot for slot in slots([*self._stored, *self._data]) if slot.buffer > self._table]
+        gradients = (slot._replace(column=slot.column + self.room // 2) for slot in used)
+        stored = assign(self._table + 1, V) + tuple((slot, 0.0) for slot in gradients)
+        results = (self._or_else(step, self._onwards(step, V), 0.0) for step in self._steps)
         return loop._replace(bodies=tuple(stored + assign(carried, own) for own in results))
 
     def _adjoints(self) -> tuple[Loop, Loop]:
@@ -213,7 +244,7 @@ class Live:
         first, targets = self._variant.adjoint_loop(), self._variant.gradient_buffers
         own, count = targets[self._table + 1], len(self._stored)
         places = list(map(Place, range(len(first.buffers) - 1)))
-        places.insert(own, Place(self._table + 1, count * LANES))
+        places.insert(own, Place(self._table + 1, self.room // 2 * LANES))
         first = first._replace(places=tuple(places))
         second, carried = self._with_register(first._replace(reverse=False))
         known, V = [*[0.0] * count, *reads(own, count)], list(self._stored)
@@ -221,14 +252,14 @@ class Live:
         def body(step: Step) -> Body:
             results = [*self._onwards(step, self._stored), *V]
             found = slots([*results, *self._data])
-            used = [x for x in found if x.buffer in targets and x.buffer != self._table + 1]
+            used = [x for x in found if x.buffer in targets and read(*x) not in V]
             inputs = [read(*slot) for slot in used]
             in_V, rest = pulled_back(results, reads(carried, count), known, V, inputs)
             in_V = self._or_else(step, in_V, reads(own, count))
             rest = self._or_else(step, rest, 0.0) + pullback(list(self._data), list(in_V), inputs)
             return assign(carried, in_V) + added_to(targets, used, rest)
 
-        return first, second._replace(bodies=tuple(map(body, self._plain.steps)))
+        return first, second._replace(bodies=tuple(map(body, self._steps)))
 
     @cached_property
     def programs(self) -> tuple[Program, Program]:
@@ -239,11 +270,11 @@ class Live:
     @cached_property
     def inverse(self) -> Program:
         """From a path and its xi to eta. Buffers: the path, xi, the blocks, and eta."""
-        xi = reads(NOISE, self._plain.noises)
 
-        def solve(step: Step) -> Values:
+        def solve(step: Step, shortcut: Shortcut | None) -> Values:
+            xi = shortcut.rough_noise if shortcut else reads(NOISE, self._plain.noises)
             offsets, rows, sds = self._law(step)
             return values(list(map(divide, xi - offsets - rows @ xi, sds, strict=True)))
 
-        rows = list(map(solve, self._plain.steps))
+        rows = list(map(solve, self._steps, self._shortcuts, strict=True))
         return compile_loop(self._backward, self._variant.on_path(rows))

@@ -72,7 +72,7 @@ def rescue(
     collapsed = angle < _COLLAPSED
     if collapsed and glide and (choice := _guided(fitter, snapshots, widths, _TOLERABLE)):
         return choice
-    if angle < _SHORT and fitter.can_be_live and steering.form is not Form.LIVE:
+    if angle < _SHORT and fitter.can_be_live and not steering.form.live:
         rival = own.rival(fitter.live(snapshots, widths, draws))
         if rival and rival.reaches(_EASY):
             return rival.choice("live")
@@ -282,7 +282,7 @@ def scout(fitter: Fitter, optimum: Optimum, method: Method, jumping: bool) -> Ch
     if choice is None or jumping or not method.fitted:
         return choice
     trial = live_trial(fitter, choice, optimum)
-    if not (trial and trial.reaches(_EASY if choice.close else 0.6 * min(choice.angle, 0.7))):
+    if not (trial and trial.reaches(min(0.6 * choice.angle, _SHORT))):
         return choice
     # Independent proposals would stick in the tails that live gains open up.
     return _settled(trial, "live", glide=False) if method.trajectories else trial.choice("live")

@@ -23,7 +23,7 @@ from pymc_pathspace.numerics.symbolic.expression import (
     values,
     with_buffer,
 )
-from pymc_pathspace.numerics.transition import Triangular, standardise, times
+from pymc_pathspace.numerics.transition import Triangular, dot, standardise, times
 
 
 class Shortcut(NamedTuple):
@@ -80,3 +80,15 @@ class Shortcut(NamedTuple):
         signs = [1 - 2 * apply("<", x, 0) for x in np.diagonal(lower)]
         offset = self.rough_noise - by_state @ z + by_noise @ (centre - xi)
         return offset, by_state + by_noise @ gain, (lower * signs)[::-1, ::-1]
+
+
+def steered(
+    step: Step, shortcut: Shortcut | None, state: Values, xi: Values, log_jacobian: Value
+) -> Step:
+    """A step from eta, given its state, and the noise on which gains act with its log Jacobian."""
+    if shortcut:
+        xi, log_ratio = shortcut.recovered(state)
+        log_jacobian += log_ratio
+    (weight,) = with_buffer([step.log_weight], NOISE, xi)
+    weight = weight - 0.5 * dot(xi, xi) + log_jacobian
+    return Step(tuple(state), weight, record=tuple(xi), log_jacobian=log_jacobian)

@@ -22,6 +22,8 @@ _REACHES, _FALL = (2.0, 3.0, 5.0), 6.0
 #: For the data's variance: the relative sd that is worth a probe, the sds by which that moves, and
 #: the least share of the variance that it leaves.
 _NOTABLE, _TAIL, _LEAST_SHARE = 0.1, 3.3, 0.01
+#: The leading parameters that are examined for that.
+_MAX_AXES = 48
 #: Live gains cost more, so the squared force must be so many times theirs, after adding 1 to each.
 _GAIN = 12.0
 
@@ -45,25 +47,26 @@ def _force(kernel: Kernel, theta: Array, noise: Array) -> float:
     return float(force @ force) if kernel.move_to(w) else np.inf
 
 
-def _log_precision(smoother: Smoother, mode: Mode, theta: Array) -> float:
-    """That of all the data together, along a mode's paths."""
-    smoother.target.theta[:] = theta
-    data = smoother.likelihoods(smoother.target.paths_of(mode.snapshot)) or {}
-    curvatures = (np.einsum("kaa->ka", own.curvature).ravel() for own in data.values())
-    every = np.concatenate([[], *curvatures])
-    return float(np.log(every[every > 0]).mean()) if every.any() else np.nan
-
-
-def _towards_exact_data(smoother: Smoother, mode: Mode, step: Array) -> list[Array]:
-    """If a step of one sd makes the data more precise, the end of the tail that lies that way.
+def _towards_exact_data(smoother: Smoother, mode: Mode, steps: Array) -> Iterator[Array]:
+    """For each step of one sd that changes some data's precision, the end of the tail of its rise.
 
     The data's variance is about normal, so its logarithm has a tail that no curvature shows.
     """
-    theta = smoother.target.theta_of(mode.snapshot)
-    rise = _log_precision(smoother, mode, theta + step) - _log_precision(smoother, mode, theta)
-    if not rise > _NOTABLE:
-        return []
-    return [theta - step * np.log(max(1 - _TAIL * rise, _LEAST_SHARE)) / rise]
+    target, theta = smoother.target, smoother.target.theta_of(mode.snapshot)
+
+    def precisions(at: Array) -> Array:
+        target.theta[:] = at
+        data = smoother.likelihoods(target.paths_of(mode.snapshot)) or {}
+        return np.concatenate(
+            [[], *(np.einsum("kaa->ka", x.curvature).ravel() for x in data.values())]
+        )
+
+    before = precisions(theta)
+    for step in steps:
+        if len(after := precisions(theta + step)) == len(before) and before.any():
+            rises = np.log(after[before > 0] / before[before > 0])
+            if abs(rise := rises[np.argmax(abs(rises))]) > _NOTABLE:
+                yield theta - step * np.log(max(1 - _TAIL * abs(rise), _LEAST_SHARE)) / rise
 
 
 def _strained(fitter: Fitter, kernel: Kernel, optimum: Optimum, noise: Array) -> Iterator[_Probe]:
@@ -85,10 +88,12 @@ def _strained(fitter: Fitter, kernel: Kernel, optimum: Optimum, noise: Array) ->
     # Only a draw of all the parameters moves the local dials.
     typical = sorted(centre + (draws @ root.T if root.ndim == 2 else draws * root), key=force)[1]
     yield from probes([typical])
-    covariances = root[:dials] @ root.T if root.ndim == 2 else np.eye(dials, len(root)) * root**2
+    count = min(len(root), _MAX_AXES)
+    covariances = root[:count] @ root.T if root.ndim == 2 else np.eye(count, len(root)) * root**2
     steps = covariances / np.sqrt(np.diagonal(covariances))[:, None]
-    for step in (*steps, *-steps):
-        yield from probes(_towards_exact_data(smoother, mode, step))
+    for theta in _towards_exact_data(smoother, mode, steps):
+        yield from probes([theta])
+    for step in (*steps[:dials], *-steps[:dials]):
         yield from probes(centre + np.outer(_REACHES, step), _FALL)
 
 

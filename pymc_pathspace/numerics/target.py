@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.binding import Arrays, Bindable, Binding
+from pymc_pathspace.numerics.coupling import Coupling
 from pymc_pathspace.numerics.feedback import Feedback, Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.live import Live
@@ -65,6 +66,8 @@ class Steering(NamedTuple):
     log_determinant: float = 0.0
     #: For some stacks, columns of the gains that are known to hold zeros.
     zeros: Mapping[int, frozenset[int]] = {}
+    #: For each stack with live gains, how theta moves its data.
+    couplings: Mapping[int, Coupling] = {}
 
 
 class Reference(NamedTuple):
@@ -109,7 +112,7 @@ class Target:
         self.given = [np.zeros(shape) for shape in self._path_shapes]
         self.path_gradients = [np.zeros(shape) for shape in self._path_shapes]
         self.blocks = [[np.zeros(size) for size in stack.block_sizes] for stack in self.stacks]
-        self._rooms: dict[int, Array] = {}
+        self._rooms: dict[tuple[int, bytes], Array] = {}
         self._prior_bindings: dict[Any, Binding] = {}
         at_rest = np.outer([0, 1, 0], np.ones(len(layout.dials)))
         self.prior = Steering(Form.PRIOR, (None,) * len(self.stacks), at_rest)
@@ -170,12 +173,14 @@ class Target:
     def _loops(self, steering: Steering, i: int) -> tuple[Recursion | Live, Array]:
         """A stack's loops for some gains, and the array that they take as the given path."""
         feedback, zeros = self.stacks[i].feedback, steering.zeros.get(i, frozenset())
-        if steering.form is not Form.LIVE or steering.gains[i] is None:
+        if i not in steering.couplings:
             return feedback.variant(steering.form, zeros), self.given[i]
-        live = feedback.live(zeros)
-        if i not in self._rooms:
-            self._rooms[i] = tiled(np.zeros((len(self.given[i]), live.room)), Access.TILES)
-        return live, self._rooms[i]
+        live = feedback.live(steering.form, zeros)
+        # A coupling writes only its own places, and counts on zeros in the others.
+        places = i, steering.couplings[i].places.tobytes()
+        if places not in self._rooms:
+            self._rooms[places] = tiled(np.zeros((len(self.given[i]), live.room)), Access.TILES)
+        return live, self._rooms[places]
 
     def bind_to(
         self, steering: Steering, writes: Arrays, horizons: Horizons = None, adjoint: bool = False
@@ -198,7 +203,13 @@ class Target:
             reads[i, "noise"] = eta
             reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel()
             reads[i, "given"] = given.ravel()
-        return self.function.bind(reads, writes)
+        binding, gradient = (
+            self.function.bind(reads, writes),
+            self.gradient[: adjoint * self.parameters],
+        )
+        for i, coupling in steering.couplings.items():
+            binding = coupling.around(binding, self.theta, reads[i, "given"], gradient)
+        return binding
 
     @property
     def can_straighten(self) -> bool:
@@ -253,6 +264,8 @@ class Target:
             if gains is not None:
                 loops, given = self._loops(steering, i)
                 loop = loops.inverse if isinstance(loops, Live) else feedback.inverse(steering.form)
+                if coupling := steering.couplings.get(i):
+                    coupling.apply(theta, given)
                 extra = [gains, given, *[dials] * bool(feedback.dials)]
                 noises[i] = self.along(snapshot, i, loop, feedback.recursion.noises, *extra)
         return np.concatenate([theta, *(noise.ravel() for noise in noises)])

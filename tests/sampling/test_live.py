@@ -66,9 +66,10 @@ PROCESSES = {
 def test_a_gaussian_path_is_integrated_out_at_any_parameters(name):
     grid, rng = ps.Grid(0, 3, 30), np.random.default_rng(1)
     with pm.Model() as model:
-        a, s, e = (pm.LogNormal(name) for name in "ase")
+        a, s, e = pm.LogNormal("a"), pm.LogNormal("s"), pm.LogNormal("e", 0, 0.5, shape=5)
         seen = PROCESSES[name](a, s).prior("x", grid)[3:28:4].reshape((7, -1)).sum(axis=1)
-        pm.Normal("y", seen + pm.Normal("offset"), e, observed=WALK[:7])
+        effects = rng.normal(size=(7, 10)) @ pm.Normal("effects", shape=10)
+        pm.Normal("y", seen + effects, e[np.arange(7) % 5], observed=WALK[:7])
     _, chain = started(model)
     count, frame = chain.target.parameters, chain.kernel.reference.frame
     kernel = Kernel(chain.target, chain._fitter.live([chain.snapshot.copy()], frame.scale), True)

@@ -111,11 +111,12 @@ def started(model):
         (own_rates, "lightly_guided", Form.GUIDED_LIGHTLY),
         (lambda: own_wells(scheme="euler"), "brownian", Form.STRAIGHT),
         (lambda: PROBLEMS["state_noise"].build(400), "live", Form.LIVE),
-        (two_wells, "live", Form.LIVE),
-        (pinned_well, "live", Form.LIVE),
-        (driven_well, "live", Form.LIVE),
-        (averaged_well, "live", Form.LIVE),
+        (two_wells, "live", Form.LIVE_ROUGHLY),
+        (pinned_well, "live", Form.LIVE_ROUGHLY),
+        (driven_well, "live", Form.LIVE_ROUGHLY),
+        (averaged_well, "live", Form.LIVE_ROUGHLY),
         (own_rates, "live", Form.LIVE),
+        (own_wells, "live", Form.LIVE_ROUGHLY),
     ],
 )
 def test_the_energy_its_gradient_and_the_inverse_are_those_of_the_map(build, kind, form):

@@ -57,15 +57,27 @@ def straight_form(target: Target, mode: Mode) -> Form | None:
     return form
 
 
+def _roughness(target: Target, mode: Mode, form: Form) -> tuple[float, float]:
+    """The squared errors of a form's rough means, in units of the noise, and of their log sds."""
+    feedback = target.stacks[0].feedback
+    if not (len(target.stacks) == 1 and feedback.takes_shortcuts(form)):
+        return np.inf, np.inf
+    if straight_form(target, mode) is not Form.STRAIGHT:
+        return np.inf, np.inf
+    (xi,), loop = target.noises_of(mode.snapshot), feedback.roughening(form)
+    rough, slope = np.hsplit(target.along(mode.snapshot, 0, loop, 2 * xi.shape[1]), 2)
+    return np.sum((rough - slope * xi) ** 2), np.sum(np.log(abs(slope)) ** 2)
+
+
 def light_form(target: Target, mode: Mode) -> Form:
     """The guided form for kicks that suits a mode."""
-    form, feedback = Form.GUIDED_ROUGHLY, target.stacks[0].feedback
-    if feedback.takes_shortcuts(form) and straight_form(target, mode) is Form.STRAIGHT:
-        (xi,), loop = target.noises_of(mode.snapshot), feedback.roughening(form)
-        rough, slope = np.hsplit(target.along(mode.snapshot, 0, loop, 2 * xi.shape[1]), 2)
-        if np.sum((rough - slope * xi) ** 2) < _MAX_ROUGHNESS:
-            return form
-    return Form.GUIDED_LIGHTLY
+    in_means, _ = _roughness(target, mode, Form.GUIDED_ROUGHLY)
+    return Form.GUIDED_ROUGHLY if in_means < _MAX_ROUGHNESS else Form.GUIDED_LIGHTLY
+
+
+def live_form(target: Target, mode: Mode) -> Form:
+    """The live form that suits a mode. It makes up for no error of a rough step."""
+    return Form.LIVE_ROUGHLY if sum(_roughness(target, mode, Form.LIVE_ROUGHLY)) < 1 else Form.LIVE
 
 
 def sparse(steering: Steering) -> Steering:
