@@ -80,11 +80,15 @@ def is_draw(variable: Variable) -> bool:
     return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
 
 
+def draws_in(variables: Sequence[Variable]) -> list[Variable]:
+    """The random variables from which these are computed, without their own parents."""
+    return list(filter(is_draw, walk(variables, lambda x: [] if is_draw(x) else value_parents(x))))
+
+
 def foreign_draws(variables: Sequence[Variable], model: Any) -> list[Variable]:
     """The random variables that these depend on and that the model does not know."""
     known = set(model.root.basic_RVs)
-    found = walk(variables, lambda x: [] if is_draw(x) else value_parents(x))
-    return [x for x in found if is_draw(x) and x not in known]
+    return [x for x in draws_in(variables) if x not in known]
 
 
 def is_random(variable: Variable) -> bool:

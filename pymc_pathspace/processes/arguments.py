@@ -1,6 +1,6 @@
 """A process's arguments on a grid: check their shapes, and give each step its group's values."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,12 @@ from pymc_pathspace.numerics.symbolic.expression import (
     values,
     with_buffer,
 )
-from pymc_pathspace.processes.labels import check_groups_apart, groups_first, is_labelled_by_group
+from pymc_pathspace.processes.labels import (
+    check_groups_agree,
+    check_groups_apart,
+    groups_first,
+    is_labelled_by_group,
+)
 
 type Shape = tuple[int, ...]
 
@@ -29,8 +34,10 @@ type Shape = tuple[int, ...]
 MAX_STATES = 200
 
 
-def state_shape(arguments: Iterable[TensorVariable], grid: Grid) -> Shape:
+def state_shape(arguments: Sequence[TensorVariable], grid: Grid) -> Shape:
     """The shape of one state. On a grid with groups, a leading axis of that length is theirs."""
+    for argument in arguments:
+        check_groups_agree(argument, grid)
     groups = None if grid.groups is None else len(grid.groups)
     given = [shape_of(groups_first(x, grid)) for x in arguments]
     shapes = [shape[1:] if shape[:1] == (groups,) else shape for shape in given]
@@ -53,7 +60,8 @@ class Arguments:
         if len(shape) > 1 or not 0 < self.size <= MAX_STATES:
             raise ValueError(
                 f"a state is a number or a vector of up to {MAX_STATES} components, but this one "
-                f"has shape {shape}. For many independent paths, give the grid groups."
+                f"has shape {shape}. For many independent paths, give the grid groups. For a "
+                "matrix of rates, use Diffusion(lambda x, t: -rates @ x, ...)."
             )
 
     def _wrong_shape(self, name: str, shape: Shape) -> ValueError:

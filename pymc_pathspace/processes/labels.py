@@ -58,6 +58,24 @@ def is_labelled_by_group(tensor: Variable, grid: Grid) -> bool:
     return found
 
 
+def check_groups_agree(tensor: Variable, grid: Grid) -> None:
+    """Refuse the groups' labels with some added or left out: they would pass for components."""
+    groups = set(() if grid.groups is None else grid.groups)
+    for variable in walk([tensor], _sources) if len(groups) > 1 else ():
+        labels = set(_labels(variable) or ())
+        # Components are often just numbered, and so may groups be.
+        numbered = labels == set(range(len(labels))) and any(
+            groups == set(range(first, first + len(groups))) for first in (0, 1)
+        )
+        if len(labels) > 1 and (labels < groups or groups < labels) and not numbered:
+            odd = ", ".join(sorted(map(str, labels ^ groups))[:5])
+            raise ValueError(
+                f"{variable.name or 'a Series'} and the grid differ in the groups {odd}. A group "
+                "without rows is not in the grid. Use grid.groups as the coordinate, or index a "
+                "Series with .loc[grid.groups]."
+            )
+
+
 def check_groups_apart(function: TracedFunction, grid: Grid, name: str) -> None:
     """Refuse a function that sums, or otherwise reduces, a term in x or t over the groups."""
     if grid.groups is None or len(grid.groups) == 1:

@@ -8,10 +8,19 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import ImputationWarning
+from pytensor.graph import graph_replace
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
-from pymc_pathspace.graph.static import current_value, is_constant, is_draw, is_random, shape_of
+from pymc_pathspace.graph.static import (
+    current_value,
+    draws_in,
+    is_constant,
+    is_draw,
+    is_float,
+    is_random,
+    shape_of,
+)
 from pymc_pathspace.grid import Grid
 from pymc_pathspace.processes.arguments import Shape
 from pymc_pathspace.processes.pins import Pins, for_each_group
@@ -77,12 +86,14 @@ def _register(dist: Any, name: str, dims: tuple[str, ...], seen: TensorVariable)
 
 
 def _check_agreement(start: TensorVariable, seen: Any) -> None:
-    if is_random(start):
+    unknown = {x: pt.full(shape_of(x), np.nan) for x in draws_in([start]) if is_float(x)}
+    known = graph_replace(start, {x: own.astype(x.dtype) for x, own in unknown.items()})
+    given = np.full(seen.shape, np.nan) if is_random(known) else current_value(known)
+    if np.isnan(given[~np.isnan(seen)]).any():
         raise ValueError(
             "through= fixes the first node, but start is a model variable. Pass the known value "
             "as start, or a .dist() if its density should count."
         )
-    given = current_value(start)
     differs = ~np.isnan(seen) & ~np.isclose(seen, given, rtol=_SAME_START, atol=0)
     if differs.any():
         raise ValueError(

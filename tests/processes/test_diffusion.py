@@ -229,3 +229,21 @@ def test_runge_kutta_is_exact_for_a_rate_that_jumps_at_nodes(rate):
     with pm.Model():
         x = ps.ODE(lambda x, t: rate(t), 0.0).prior("x", ps.Grid(0, 1, 10))
     assert draw(x)[-1] == pytest.approx(3, rel=1e-12)
+
+
+def test_a_start_may_be_unknown_in_the_components_that_the_first_pin_leaves_free():
+    grid, seen = ps.Grid(0, 1, 2), np.array([[0.0, np.nan], [0.3, np.nan], [0.1, np.nan]])
+
+    def density(first, price=0.0):
+        with pm.Model() as model:
+            variance = pm.LogNormal("variance")
+            start = [variance if price is None else price, variance]
+            process = ps.Diffusion(lambda x, t: [x[1], -x[1]], 1.0, start)
+            process.prior("x", grid, through=(grid.times[first:], seen[first:]))
+        return model.compile_logp(mode="FAST_COMPILE")(model.initial_point())
+
+    assert density(0) == pytest.approx(density(1))
+    with pytest.raises(ValueError, match="start is a model variable"):
+        density(0, price=None)
+    with pytest.raises(ValueError, match=r"start is 2\.0"):
+        density(0, price=2.0)

@@ -121,6 +121,23 @@ def test_a_drift_may_sum_over_a_groups_doses_but_not_over_the_groups(doses):
     np.testing.assert_allclose(pm.draw(own)[:, -1], 9 * np.maximum(4 - table, 0).sum(axis=1))
 
 
+@pytest.mark.parametrize(
+    ("seen", "listed"), [("acd", "abcd"), ([0, 2, 3], range(4)), ("abc", "ab")]
+)
+def test_a_subject_on_one_side_only_is_named(seen, listed):
+    grid = ps.Grid.from_times([4.0] * 3, start=0, groups=list(seen))
+    (odd,) = set(seen) ^ set(listed)
+    with pm.Model(coords={"subject": list(listed)}), pytest.raises(ValueError, match=f"s {odd}\\."):
+        ps.OrnsteinUhlenbeck(1, 1, pm.Normal("mean", dims="subject")).prior("x", grid)
+
+
+def test_numbered_components_are_not_taken_for_numbered_groups():
+    grid = ps.Grid.from_times([4.0] * 3, start=0, groups=range(3))
+    with pm.Model(coords={"axis": range(2)}):
+        x = ps.OrnsteinUhlenbeck(1, 1, pm.Normal("mean", dims="axis")).prior("x", grid)
+    assert x.type.shape == (3, 2, 2)
+
+
 def test_a_drift_cannot_pull_a_group_towards_the_mean_of_all():
     grid = ps.Grid.from_times([4.0] * 3, start=0, groups=list("abc"))
     with pm.Model(), pytest.raises(ValueError, match="act on each other"):
