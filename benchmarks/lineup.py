@@ -17,6 +17,7 @@ LEADERS: dict[str, tuple[Entry, ...]] = {
     "lorenz_forced": (("nutpie", "centred"),),
     "lotka_volterra": (("numpyro", "scan"), ("blackjax", "scan")),
     "local_level": (("numpyro", "bridges"), ("nutpie", "bridges"), ("kalman", "Kalman")),
+    "faint_noise": (("nutpie", "residuals"), ("nutpie", "bridges")),
     "every_node": (("nutpie", "centred"),),
     **dict.fromkeys(
         [

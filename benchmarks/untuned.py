@@ -58,7 +58,7 @@ class Sketch(NamedTuple):
         self, form: str, guide: tuple[Array, int], name: str = "x", push: Any = None
     ) -> TensorVariable:
         """Add a path and its parameters to the model; `push` is a path added to the drift."""
-        a, s = pm.LogNormal(f"{name}_a", 0.5, 0.5), pm.LogNormal(f"{name}_s", 0, 0.5)
+        a, s = _parameters(name)
         if form != OURS:
             with pm.Model(f"{name}_{form}"):
                 drift = partial(_well, a) if push is None else lambda x: _well(a, x) + push[:-1]
@@ -209,6 +209,37 @@ def many_parameters(rng: Generator, n: int = 2000) -> Case:
     return well.case("many_parameters", declare, "x_a", "x_s", "beta")
 
 
+def faint_noise(rng: Generator, n: int = 2000) -> Case:
+    """Return 200 observations whose unknown sd is so small that it may be zero.
+
+    In the form "residuals", the variables at the observed nodes are the scaled errors.
+    """
+    well = Sketch(n, 20 / n)
+    rows = well.rows(200)
+    y = rng.normal(well.simulate(rng)[rows], 0.05)
+
+    def declare(form: str) -> None:
+        noise = pm.HalfNormal("noise", 0.5)
+        if form != "residuals":
+            pm.Normal("y", well.path(form, well.guide(rows, y))[rows], noise, observed=y)
+            return
+        (a, s), gap = _parameters("x"), n // rows.size
+        knots = forms.prepend(START, y + noise * pm.Normal("errors", shape=rows.size))
+        x = pm.Deterministic(
+            "x", forms.joined(knots, s * forms.bridges((rows.size, gap - 1), well.h))
+        )
+        pm.Potential(
+            "knots", forms.log_transitions(knots, lambda x: (x, s * np.sqrt(well.h * gap)))
+        )
+        pm.Potential("drift", forms.log_euler_weight(x, partial(_well, a), s, well.h))
+
+    return well.case("faint_noise", declare, "x_a", "x_s", "noise", tried=("residuals", *FORMS))
+
+
+def _parameters(name: str) -> tuple[TensorVariable, TensorVariable]:
+    return pm.LogNormal(f"{name}_a", 0.5, 0.5), pm.LogNormal(f"{name}_s", 0, 0.5)
+
+
 def _gaussian(name: str, rng: Generator, well: Sketch, count: int, sd: float) -> Case:
     rows = well.rows(count)
     y = rng.normal(well.simulate(rng)[rows], sd)
@@ -225,7 +256,7 @@ def _well(a: Any, x: Any) -> Any:
 UNTUNED = {
     make.__name__: make
     for make in (
-        *(counts, heavy_tails, every_node, precise, long_horizon),
+        *(counts, heavy_tails, every_node, precise, faint_noise, long_horizon),
         *(integrals, coupled, groups, many_parameters, small),
     )
 }
