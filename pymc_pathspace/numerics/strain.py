@@ -14,7 +14,6 @@ from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY
 from pymc_pathspace.numerics.trials import Choice, Trial
 
 #: How many sds each dial is moved, and the most by which the log density may have fallen there.
@@ -33,11 +32,6 @@ class _Probe(NamedTuple):
 
     snapshot: Array
     force: float
-
-
-def _marginal(mode: Mode) -> float:
-    """Laplace's estimate of the parameters' energy."""
-    return mode.snapshot[ENERGY] - mode.steering.log_determinant
 
 
 def _force(kernel: Kernel, theta: Array, noise: Array) -> float:
@@ -80,7 +74,7 @@ def _strained(fitter: Fitter, kernel: Kernel, optimum: Optimum, noise: Array) ->
         for theta in thetas:
             if (found := force(theta)) > least:
                 other = smoother.fit(theta, mode.snapshot, iterations=3)
-                if not (other and _marginal(other) < _marginal(mode) + fall):
+                if not (other and other.energy < mode.energy + fall):
                     return
                 yield _Probe(other.snapshot, found)
 

@@ -272,3 +272,13 @@ def test_an_unknown_noise_level_mixes_when_the_data_are_precise(process):
     idata = run(model)
     assert_moments(idata.posterior["s"], *weighted_moments(sigmas, weights))
     assert idata.sample_stats["n_steps"].mean() < 10
+
+
+def test_the_search_finds_smooth_data_from_a_wide_prior_on_their_noise():
+    y = np.sin(np.arange(50) / 3)
+    with pm.Model() as model:
+        a, s, e = pm.LogNormal("a"), pm.HalfNormal("s"), pm.HalfCauchy("e", 5.0)
+        x = ps.Diffusion(lambda x, t: a * x * (1 - x**2), s, 0.0).prior("x", ps.Grid(0, 10, 500))
+        pm.Normal("y", x[10::10] + pm.Laplace("b", 0, 1), e, observed=y)
+    # Noise adds sqrt(6) times its sd to second differences.
+    assert run(model, draws=100).posterior["e"].median() < np.diff(y, 2).std()

@@ -17,12 +17,14 @@ from pymc_pathspace.numerics.fitting.rivals import BARRIER, dip, mirrored, ridge
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, prefers_straight, steer
 from pymc_pathspace.numerics.recursion import Array
-from pymc_pathspace.numerics.target import ENERGY, Horizons
+from pymc_pathspace.numerics.target import ENERGY, Horizons, Steering
 
 #: With more states, a particle smoother loses the path.
 FEW_STATES = 8
 #: Modes with less than this share of the largest one's mass are not reported.
 NEGLIGIBLE = 0.01
+#: An estimate that is so far above Laplace's may owe that to the form of its gains.
+_STRAYED = 30.0
 
 
 class Estimate(NamedTuple):
@@ -30,6 +32,8 @@ class Estimate(NamedTuple):
 
     mode: Mode
     energy: float
+    #: The form of the gains under which that was averaged.
+    form: Form
 
 
 class Optimum(NamedTuple):
@@ -60,19 +64,24 @@ class Search:
         self.noise = rng.standard_normal(self.target.size - self.target.parameters)
         self.nonlinear = not all(self.target.recursions[i].linear for i in smoother.noisy)
 
-    def _form(self, mode: Mode) -> Form:
-        straight = prefers_straight(self.target, mode)
-        return Form.STRAIGHT if straight else curved_form(self.target, mode)
-
     def _estimate(self, mode: Mode | None, horizons: Horizons = None) -> Estimate | None:
         if mode is None:
             return None
-        positions = antithetic([self.target.theta_of(mode.snapshot)], [self.noise])
-        form = self._form(mode)
-        steering = steer(self.target, mode, form) if form.straight else mode.steering
-        energy, _ = Averaged(self.target, steering, positions, horizons)()
-        energy -= steering.log_determinant + 0.5 * float(self.noise @ self.noise)
-        return Estimate(mode, energy) if energy < np.inf else None
+        target = self.target
+        positions = antithetic([target.theta_of(mode.snapshot)], [self.noise])
+
+        def under(steering: Steering) -> float:
+            energy, _ = Averaged(target, steering, positions, horizons)()
+            return energy - steering.log_determinant - 0.5 * float(self.noise @ self.noise)
+
+        if prefers_straight(target, mode):
+            # Under weak data, paths without their drift stray to where it is huge.
+            energy = under(steer(target, mode, Form.STRAIGHT))
+            excess = energy - mode.energy
+            if excess < _STRAYED or not under(mode.steering) - mode.energy < 0.2 * excess:
+                return Estimate(mode, energy, Form.STRAIGHT) if energy < np.inf else None
+        energy = under(mode.steering)
+        return Estimate(mode, energy, curved_form(target, mode)) if energy < np.inf else None
 
     def _moved(self, theta: Array, near: Array, horizons: Horizons) -> Estimate | None:
         if self.smoother.noisy:
@@ -115,7 +124,7 @@ class Search:
         widths, damping = np.minimum(0.1 * self.scale, 0.1), 0.0
         for iteration in range(iterations):
             theta = target.theta_of(at.mode.snapshot)
-            steering = steer(target, at.mode, self._form(at.mode), nearby, widths)
+            steering = steer(target, at.mode, at.form, nearby, widths)
             energy = Averaged(target, steering, antithetic([theta], [self.noise]), horizons)
             quadratic = expand(energy, self.scale, widths, self.rng)
             if quadratic is None:

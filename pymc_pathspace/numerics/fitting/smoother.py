@@ -23,6 +23,11 @@ class Mode(NamedTuple):
     snapshot: Array
     steering: Steering
 
+    @property
+    def energy(self) -> float:
+        """Laplace's estimate of minus the log marginal density of its parameters."""
+        return self.snapshot[ENERGY] - self.steering.log_determinant
+
 
 def _positive(curvature: Array) -> Array:
     """The absolute value of some symmetric matrices. Heavy tails make curvature negative."""
