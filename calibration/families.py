@@ -22,6 +22,8 @@ class Family(NamedTuple):
     times: tuple[float, ...] = (0.25, 0.75, 1.25, 1.75)
     noise: float = 0.3
     pins: tuple[float, ...] = ()
+    #: Whether `noise` is only the scale of a half-normal prior.
+    unknown_noise: bool = False
 
 
 def _positive(name: str, median: float = 1.0) -> Any:
@@ -91,6 +93,7 @@ FAMILIES = {
     "state_noise": Family(_state_noise),
     "lower": Family(_square_root),
     "through": Family(_double_well, pins=(0.5, 1.0, 1.5)),
+    "faint_noise": Family(_double_well, 32, tuple(np.arange(1, 17) / 8), 0.1, unknown_noise=True),
     "ode": Family(_pendulum),
 }
 
@@ -107,11 +110,12 @@ def build(family: Family, fitted: bool) -> pm.Model:
         state = family.process().prior("x", grid, through=through)
         path = state[:, 0] if state.ndim > 1 else state
         seen = grid.at(path, times)
+        noise = pm.HalfNormal("noise", family.noise) if family.unknown_noise else family.noise
         if fitted:
             y = pm.Data("y", np.zeros(len(times)))
-            pm.Normal("likelihood", seen, family.noise, observed=y)
+            pm.Normal("likelihood", seen, noise, observed=y)
         else:
-            y = pm.Normal("y", seen, family.noise)
+            y = pm.Normal("y", seen, noise)
             if pins:
                 pm.Deterministic("pins", grid.at(path, pins))
 

@@ -12,6 +12,7 @@ Meng and Schilling (2002). Warp bridge sampling.
 
 import math
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,9 @@ from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import Reference, Target
 from pymc_pathspace.numerics.transition import LOG_ROOT_TWO_PI
+
+#: The share of draws in common at which live gains are not worth compiling. Equal laws have a half.
+_GOOD = 0.35
 
 
 class Ratios:
@@ -111,8 +115,9 @@ class Bridge(NamedTuple):
 
 
 def _candidates(
-    target: Target, snapshots: list[Array], thetas: Array, rng: np.random.Generator
+    fitter: Fitter, snapshots: list[Array], thetas: Array
 ) -> Iterator[Reference | None]:
+    target, smoother = fitter.target, fitter.smoother
     mean, widths = thetas.mean(axis=0), thetas.std(axis=0)
     deviations, dense = thetas - mean, 0 < 8 * target.parameters < len(thetas)
     root = np.linalg.qr(deviations, mode="r").T / math.sqrt(len(thetas)) if dense else widths
@@ -120,8 +125,7 @@ def _candidates(
     yield Reference(target.prior, Frame.of(centre, root))
     if not target.layout.differentiable:
         return
-    smoother = Smoother(target)
-    fitter, search = Fitter(smoother, 3 * widths, rng), Search(smoother, 3 * widths, rng)
+    search = Search(smoother, fitter.scale, fitter.rng)
     for snapshot in (snapshots[0], snapshots[len(snapshots) // 2], snapshots[-1]):
         if mode := smoother.fit(mean, snapshot):
             yield fitter.fitted(mode, widths, thetas)
@@ -141,5 +145,12 @@ def best_ratios(
         valid = not np.isnan(own).any()
         return valid, Bridge.between(own, other, len(own)).overlap if valid else 0.0
 
-    references = filter(None, _candidates(target, snapshots, thetas, rng))
-    return max((Ratios(target, reference) for reference in references), key=overlap)
+    def scored(references: Iterable[Reference | None]) -> list[tuple[tuple[bool, float], Ratios]]:
+        every = (Ratios(target, reference) for reference in filter(None, references))
+        return [(overlap(ratios), ratios) for ratios in every]
+
+    fitter = Fitter(Smoother(target), 3 * thetas.std(axis=0), rng)
+    found = scored(_candidates(fitter, snapshots, thetas))
+    if fitter.can_be_live and max(score for (_, score), _ in found) < _GOOD * len(snapshots):
+        found += scored([fitter.live(snapshots, thetas.std(axis=0), thetas)])
+    return max(found, key=itemgetter(0))[1]

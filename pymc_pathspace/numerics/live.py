@@ -10,7 +10,8 @@ exactly N(0, I), so the path is as good as integrated out.
 u is the state less the fixed path; for a bounded component, a multiple of that in its logarithm,
 which is linear in the noise. A quadratic in u is a symmetric matrix that acts on ``(u, 1)``, packed
 without its constant. The data of a row are ``sum_j D_j (u_j + r_j' (u, 1))^2 / 2``, with r_j zero
-up to entry j. They follow the parameters linearly in log D and r, which is exact for a noise level
+up to entry j. Each variance 1 / D is a floor plus a part whose logarithm is linear in the
+parameters, and r is linear in them. That is exact for a noise level, alone or beside known errors,
 and for the effect of a covariate; see `coupling`.
 
 References
@@ -140,10 +141,10 @@ def _eliminated(step: Step, noises: int, u: list[Value], V: Values) -> tuple[Val
 class Live:
     """The loops for one recursion. They take the same inputs as the variants of its `Feedback`.
 
-    By row, the gains hold the data's D and r, the fixed path before and after the step, and the
-    usual log Jacobian. In place of a given path comes room, in tiles, for V and for the changes in
-    log D and r, and then for the gradients in both. `zeros` are the entries to skip, of the data
-    and then of their changes.
+    By row, the gains hold the data's D and r, their floors, the fixed path before and after the
+    step, and the usual log Jacobian. In place of a given path comes room, in tiles, for V and for
+    the data's changes, and then for the gradients in both. `zeros` are the entries to skip, among
+    the data, their changes and their floors.
     """
 
     def __init__(
@@ -156,12 +157,13 @@ class Live:
         self._plain, self._shortcuts, d = recursion, shortcuts, recursion.states
         self._steps = list(map(_acting, recursion.steps, shortcuts, strict=True))
         self._table, count = FIRST_BLOCK + len(recursion.blocks), len(packed(d)[0])
-        row = reads(self._table, count + 2 * d + 1)
-        data, self._before, self._centre, (self._usual,) = np.split(row, [count, count + d, -1])
+        row, self.room = reads(self._table, count + 3 * d + 1), 4 * count
+        data, (self._usual,) = row[:count], row[-1:]
+        floors, self._before, self._centre = row[count:-1].reshape(3, d)
         self._stored, changes = reads(self._table + 1, 2 * count).reshape(2, count)
-        terms = np.concatenate([data, changes])
+        terms = np.concatenate([data, changes, floors])
         terms[list(zeros)] = 0.0
-        self._data, self.room = self._moved(*terms.reshape(2, count)), 4 * count
+        self._data = self._moved(*np.split(terms, [count, 2 * count]))
         blocks = [Block(len(row), Access.TILES), Block(self.room, Access.TILES, constant=False)]
         blocks += [Block(dials, constant=False)] * bool(dials)
         steps = tuple(map(self._steered, recursion.steps, shortcuts, strict=True))
@@ -173,11 +175,11 @@ class Live:
         upper[packed(d)] = entries
         return upper
 
-    def _moved(self, data: Values, changes: Values) -> Values:
+    def _moved(self, data: Values, changes: Values, floors: Values) -> Values:
         """A row's data as a packed quadratic."""
         fitted, change = self._unpacked(data), self._unpacked(changes)
-        pairs = zip(np.diagonal(fitted), np.diagonal(change), strict=True)
-        weights = values([weight * apply("exp", growth) for weight, growth in pairs])
+        growth = values([apply("exp", x) for x in np.diagonal(change)])
+        weights = np.diagonal(fitted) * growth / (1 + np.append(floors, 0.0) * (growth - 1))
         rows = np.triu(fitted + change, 1) + np.eye(len(fitted))
         return values(rows.T @ (weights[:, None] * rows))[packed(len(fitted) - 1)]
 

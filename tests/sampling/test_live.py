@@ -8,7 +8,7 @@ import pytest
 
 import pymc_pathspace as ps
 from pymc_pathspace.numerics.kernel import Kernel
-from tests.moments import assert_moments, run, weighted_moments
+from tests.moments import LIMIT, assert_moments, run, weighted_moments
 from tests.sampling.test_references import started
 
 TIMES = np.arange(1.0, 61.0)
@@ -53,6 +53,15 @@ def test_a_noise_that_may_be_zero_has_its_exact_posterior(step, positive):
         assert idata.sample_stats["n_steps"].sum() / az.ess(idata, var_names="e")["e"] < 100
 
 
+def test_its_evidence_is_the_exact_one():
+    model = walk()
+    estimate, mcse = ps.log_evidence(run(model), model)
+    cell = np.ptp(LOG_S[0, :2]) * np.ptp(LOG_E[:2, 0])
+    constants = np.log(2 / np.pi) - len(WALK) * np.log(2 * np.pi) / 2
+    assert mcse < 0.02
+    assert abs(estimate - np.log(exact_weights(WALK).sum() * cell) - constants) < LIMIT * mcse
+
+
 PROCESSES = {
     "walk": lambda a, s: ps.BrownianMotion(s, pm.Normal.dist(), drift=a),
     "bridge": lambda a, s: ps.BrownianBridge(s, 0.0, a),
@@ -69,7 +78,8 @@ def test_a_gaussian_path_is_integrated_out_at_any_parameters(name):
         a, s, e = pm.LogNormal("a"), pm.LogNormal("s"), pm.LogNormal("e", 0, 0.5, shape=5)
         seen = PROCESSES[name](a, s).prior("x", grid)[3:28:4].reshape((7, -1)).sum(axis=1)
         effects = rng.normal(size=(7, 10)) @ pm.Normal("effects", shape=10)
-        pm.Normal("y", seen + effects, e[np.arange(7) % 5], observed=WALK[:7])
+        sds = pt.sqrt(e[np.arange(7) % 5] ** 2 + np.linspace(0, 1, 7))
+        pm.Normal("y", seen + effects, sds, observed=WALK[:7])
     _, chain = started(model)
     count, frame = chain.target.parameters, chain.kernel.reference.frame
     kernel = Kernel(chain.target, chain._fitter.live([chain.snapshot.copy()], frame.scale), True)

@@ -10,12 +10,14 @@ from pymc_pathspace.numerics.fitting.riccati import Likelihood
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import live_form
 from pymc_pathspace.numerics.live import bends, in_room, packed
-from pymc_pathspace.numerics.recursion import Array, Indices
+from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.symbolic.layout import Access, tiled
 from pymc_pathspace.numerics.target import Steering, Target
 
 #: A change over one sd of a parameter that is under this many sds of the data is round-off.
 _NEGLIGIBLE = 1e-4
+#: The relative change of a variance from which its floor can be told.
+_SHOWN = 0.01
 #: Each parameter that acts on the data takes two expansions of the whole likelihood.
 _MAX_ACTING = 2000
 
@@ -35,14 +37,48 @@ def _factored(data: Likelihood, bent: Array) -> Array:
     return factors
 
 
-def _half_difference(high: Array, low: Array) -> Array:
-    """Of log D and of r, packed, in those entries in which any row changes."""
-    above, below = (np.diagonal(x, axis1=1, axis2=2)[..., None] for x in (high, low))
-    seen, is_weight = (above > 0) & (below > 0), np.eye(high.shape[1], high.shape[2]) > 0
-    growth = np.log(np.divide(above, below, out=np.ones_like(above), where=seen))
-    change = np.where(is_weight, growth, high - low) * seen / 2
-    sizes = abs(change) * np.where(is_weight, 1.0, np.sqrt(above))
-    return (change * (sizes.max(axis=0) > _NEGLIGIBLE))[:, *packed(high.shape[1])]
+def _weights(factors: Array) -> Array:
+    return np.diagonal(factors, axis1=1, axis2=2)
+
+
+class _Data:
+    """One stack's data, and how they follow the parameters."""
+
+    def __init__(self, factors: Array) -> None:
+        self._weights, self._entries = _weights(factors), packed(factors.shape[1])
+        self.packed, self._slopes = factors[:, *self._entries], dict[int, csc_array]()
+        #: The share of each variance that is fixed, and where no parameter has shown that yet.
+        self.floors, self._open = np.zeros_like(self._weights), self._weights > 0
+
+    def _find_floors(self, ratios: Array) -> None:
+        """A variance of ``floor + (1 - floor) exp(-c)`` passes through three points."""
+        up, down = 1 / ratios - 1
+        floors, shown = 1 + up * down / (up + down), self._open & (abs(up - down) > _SHOWN)
+        np.copyto(self.floors, floors, where=shown & (floors > _NEGLIGIBLE) & (floors < 0.999))
+        self._open &= ~shown
+
+    @np.errstate(all="ignore")
+    def add(self, parameter: int, high: Array, low: Array, width: float) -> None:
+        """Learn from the factors at a `width` to either side in one parameter."""
+        ratios = np.array([_weights(high), _weights(low)]) / self._weights
+        seen = np.isfinite(np.log(ratios)).all(axis=0)
+        self._find_floors(ratios := np.where(seen, ratios, 1.0))
+        up, down = np.log(ratios / np.maximum(1 - self.floors * ratios, 1e-6))
+        is_weight = np.eye(high.shape[1], high.shape[2]) > 0
+        change = np.where(is_weight, (up - down)[..., None], high - low) * seen[..., None] / 2
+        sizes = abs(change) * np.where(is_weight, 1.0, np.sqrt(self._weights[..., None]))
+        change *= sizes.max(axis=0) > _NEGLIGIBLE
+        self._slopes[parameter] = csc_array(change[:, *self._entries].reshape(-1, 1) / width)
+
+    def coupling(self, theta: Array) -> tuple[Coupling, frozenset[int]]:
+        """That around some parameters; and the `zeros` of `Live`."""
+        empty, count = csc_array((self.packed.size, 1)), self.packed.shape[1]
+        matrix = hstack([self._slopes.get(j, empty) for j in range(len(theta))], format="csr")
+        entries = np.flatnonzero(np.diff(matrix.indptr))
+        moved = np.bincount(entries % count, minlength=count)
+        used = np.r_[self.packed.any(axis=0), moved, self.floors.any(axis=0)]
+        coupling = Coupling(*in_room(entries, count), matrix[entries], theta.copy())
+        return coupling, frozenset(np.flatnonzero(used == 0).tolist())
 
 
 def _acting(target: Target, theta: Array, paths: list[Array], widths: Array) -> Iterator[int]:
@@ -62,14 +98,6 @@ def _acting(target: Target, theta: Array, paths: list[Array], widths: Array) -> 
             yield from own.ravel().tolist()
 
 
-def _coupling(data: Array, slopes: dict[int, csc_array], theta: Array) -> tuple[Coupling, Indices]:
-    """From some parameters' slopes in the flattened data; and the columns of those that move."""
-    empty, count = csc_array((data.size, 1)), data.shape[1]
-    matrix = hstack([slopes.get(j, empty) for j in range(len(theta))], format="csr")
-    entries: Indices = np.flatnonzero(np.diff(matrix.indptr))
-    return Coupling(*in_room(entries, count), matrix[entries], theta.copy()), entries % count
-
-
 def live_steering(smoother: Smoother, mode: Mode, along: Array, widths: Array) -> Steering | None:
     """Live gains along a snapshot's paths, from the data at and around a mode's parameters."""
     target = smoother.target
@@ -83,22 +111,19 @@ def live_steering(smoother: Smoother, mode: Mode, along: Array, widths: Array) -
         return {i: _factored(x, bent[i]) for i, x in (smoother.likelihoods(paths) or {}).items()}
 
     acting = list(_acting(target, theta, paths, widths))
-    slopes = {i: dict[int, csc_array]() for i in bent}
-    if len(acting) > _MAX_ACTING or not (centre := factored()):
+    data = {i: _Data(factors) for i, factors in factored().items()}
+    if len(acting) > _MAX_ACTING or not data:
         return None
     for j in acting:
         high, low = factored(j, 1), factored(j, -1)
         for i in high.keys() & low.keys():
-            slopes[i][j] = csc_array(_half_difference(high[i], low[i]).reshape(-1, 1) / widths[j])
+            data[i].add(j, high[i], low[i], widths[j])
     tables, zeros, couplings = list(target.prior.gains), {}, {}
-    for i, factors in centre.items():
+    for i, own in data.items():
         gains, path = mode.steering.gains[i], paths[i]
         assert gains is not None
         usual = np.log(gains[:, target.stacks[i].feedback.diagonal_columns]).sum(axis=1)
-        data = factors[:, *packed(path.shape[1])]
-        tables[i] = tiled(np.c_[data, np.roll(path, 1, axis=0), path, usual], Access.TILES)
-        couplings[i], moved = _coupling(data, slopes[i], theta)
-        used = np.r_[data.any(axis=0), np.bincount(moved, minlength=data.shape[1])]
-        zeros[i] = frozenset(np.flatnonzero(used == 0).tolist())
+        table = np.c_[own.packed, own.floors, np.roll(path, 1, axis=0), path, usual]
+        tables[i], (couplings[i], zeros[i]) = tiled(table, Access.TILES), own.coupling(theta)
     form, log_determinant = live_form(target, mode), mode.steering.log_determinant
     return Steering(form, tuple(tables), target.prior.dials, log_determinant, zeros, couplings)

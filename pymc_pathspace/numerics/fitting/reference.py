@@ -166,7 +166,9 @@ class Fitter:
     def can_be_live(self) -> bool:
         """Whether every path with noise can have live gains, and they would follow anything."""
         target, noisy = self.target, self.smoother.noisy
-        moving = bool(noisy and target.parameters and not target.fixed)
+        moving = (
+            bool(noisy and target.parameters and target.layout.differentiable) and not target.fixed
+        )
         return moving and all(suits(target.recursions[i]) for i in noisy)
 
     def live(
