@@ -23,7 +23,8 @@ from pymc_pathspace.graph.solve import NOISE_INPUT, Law, Solve
 from pymc_pathspace.graph.stacks import Group, copied_paths, find_groups, find_switches
 from pymc_pathspace.graph.static import shape_of
 from pymc_pathspace.graph.variable import Whitening
-from pymc_pathspace.numerics.feedback import Feedback, Form, gain_count
+from pymc_pathspace.numerics.feedback import Feedback, gain_count
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.memory import require_memory
 from pymc_pathspace.numerics.recursion import Array, Recursion
 from pymc_pathspace.numerics.stacking import stack

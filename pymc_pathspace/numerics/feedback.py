@@ -9,12 +9,11 @@ a further set of gains, and multiplies the diagonal of S by an exponential. So t
 follows the posterior of the path when a noise level or a length scale moves. A local dial is an
 input that differs from group to group, such as a subject's own rate. It acts on that group's rows.
 
-The pull ``a + K z`` can be written in several forms, which agree to first order; see `Form`.
+The pull ``a + K z`` can be written in several `forms`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +21,7 @@ import numpy as np
 
 from pymc_pathspace.numerics import guide
 from pymc_pathspace.numerics.anatomy import Drift, depends_on, noise_level, with_noise_last
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.live import Live
 from pymc_pathspace.numerics.recursion import (
     FIRST_BLOCK,
@@ -55,46 +55,6 @@ from pymc_pathspace.numerics.transition import Triangular, dot, times
 #: With more states, undoing the drift costs too much.
 _MAX_STRAIGHT = 6
 _MAX_TILED = 200
-
-
-class Form(Enum):
-    """How the gains act."""
-
-    PRIOR = "There are none: xi is eta."
-    FIXED = "As the smoother writes them: by rows, without dials."
-    NOISE = "With dials, and the pull in units of noise."
-    STATE = """The pull is divided by the noise level, so that it still lands on precise data
-        when that level changes."""
-    STRAIGHT = """The pull replaces the drift of the components that have noise, which then enters
-        only the weight. Those are linear in eta, and no step waits for their drift. Its xi
-        gives the path back only to round-off."""
-    STRAIGHT_EXACT = "The same map through the true step, for dynamics that magnify round-off."
-    GUIDED = "As STATE, with terms that are not linear in it; see `guide`."
-    GUIDED_FINELY = "The same with twice the terms, for narrow barriers."
-    GUIDED_LIGHTLY = "The same with half the terms, for moves with kicks between frequent data."
-    GUIDED_ROUGHLY = "As GUIDED_LIGHTLY, by the step's shortcut. Its xi is as STRAIGHT's."
-    LIVE = "They are worked out in each evaluation; see `live`."
-    LIVE_ROUGHLY = "As LIVE, by the step's shortcut. Its xi is as STRAIGHT's."
-
-    @property
-    def degree(self) -> int:
-        """That of the polynomial in a guided form's pull, and 0 for the others."""
-        return 3 if self.light else {Form.GUIDED: 7, Form.GUIDED_FINELY: 15}.get(self, 0)
-
-    @property
-    def light(self) -> bool:
-        """Whether it is a guide for moves with kicks."""
-        return self in (Form.GUIDED_LIGHTLY, Form.GUIDED_ROUGHLY)
-
-    @property
-    def live(self) -> bool:
-        """Whether the gains are worked out in each evaluation."""
-        return self in (Form.LIVE, Form.LIVE_ROUGHLY)
-
-    @property
-    def straight(self) -> bool:
-        """Whether the pull replaces the drift."""
-        return self in (Form.STRAIGHT, Form.STRAIGHT_EXACT)
 
 
 def gain_count(states: int, noises: int) -> int:

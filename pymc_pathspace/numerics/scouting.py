@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.control import controllable
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.fitting.search import Optimum
 from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.method import Method

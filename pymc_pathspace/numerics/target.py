@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from pymc_pathspace.numerics.binding import Arrays, Bindable, Binding
 from pymc_pathspace.numerics.coupling import Coupling
-from pymc_pathspace.numerics.feedback import Feedback, Form
+from pymc_pathspace.numerics.feedback import Feedback
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.live import Live
 from pymc_pathspace.numerics.recursion import Array, Indices, Recursion, idle

@@ -8,7 +8,7 @@ from scipy import stats
 
 import pymc_pathspace as ps
 from pymc_pathspace.graph.posterior import Posterior
-from pymc_pathspace.numerics.feedback import Form
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.target import LOG_DENSITY
 from tests.moments import assert_moments, run, weighted_moments
 

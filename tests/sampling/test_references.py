@@ -8,10 +8,10 @@ from scipy import special, stats
 import pymc_pathspace as ps
 from benchmarks.problems import PROBLEMS
 from benchmarks.untuned import coupled
-from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.search import Search
 from pymc_pathspace.numerics.fitting.smoother import Mode
 from pymc_pathspace.numerics.fitting.steering import steer, straight_form
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.moves import Move

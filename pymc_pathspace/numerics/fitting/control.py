@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_pathspace.numerics import guide
-from pymc_pathspace.numerics.feedback import Feedback, Form
+from pymc_pathspace.numerics.feedback import Feedback
 from pymc_pathspace.numerics.fitting import lattice
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.surroundings import Surroundings, surroundings
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.guide import Guided
 from pymc_pathspace.numerics.recursion import NOISE, Array, Step
 from pymc_pathspace.numerics.symbolic.calculus import jacobian

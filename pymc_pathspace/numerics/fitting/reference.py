@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.control import Controller
 from pymc_pathspace.numerics.fitting.curvature import (
     MAX_DENSE,
@@ -26,6 +25,7 @@ from pymc_pathspace.numerics.fitting.steering import (
     steer,
     straight_form,
 )
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.live import suits
 from pymc_pathspace.numerics.recursion import Array, Indices

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.curvature import (
     Averaged,
     Quadratic,
@@ -16,6 +15,7 @@ from pymc_pathspace.numerics.fitting.curvature import (
 from pymc_pathspace.numerics.fitting.rivals import BARRIER, dip, mirrored, ridge
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import curved_form, prefers_straight, steer
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.target import ENERGY, Horizons, Steering
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from scipy.ndimage import find_objects, label, maximum_filter1d
 
 from pymc_pathspace.numerics.binding import Binding
-from pymc_pathspace.numerics.feedback import Form
 from pymc_pathspace.numerics.fitting.ensemble import newton_targets, smoothed_path
 from pymc_pathspace.numerics.fitting.riccati import Likelihood, Linearisation, linearise, riccati
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.symbolic.loop import run
 from pymc_pathspace.numerics.target import ENERGY, Steering, Target

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_pathspace.numerics.feedback import Feedback, Form
+from pymc_pathspace.numerics.feedback import Feedback
 from pymc_pathspace.numerics.fitting.smoother import Mode
+from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.symbolic.layout import tiled
 from pymc_pathspace.numerics.target import Steering, Target
