@@ -5,17 +5,18 @@ addresses and shapes of its inputs and outputs, so one compiled kernel serves ev
 """
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import carray, cfunc, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from pymc_pathspace.numerics.threads import heed_stop
+from pymc_pathspace.numerics.threads import exclusive, heed_stop
 
 ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 SIGNATURE = types.int64(types.CPointer(types.int64))
@@ -92,3 +93,29 @@ part = njit(no_cpython_wrapper=True, **_OPTIONS)
 inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 #: For large parts with one caller. LLVM works on a part again for every function above it.
 spliced = njit(inline="always", **_OPTIONS)
+
+
+@cache
+@exclusive
+def _entry(function: Callable[[Any], int]) -> Any:
+    return cfunc(SIGNATURE, cache=True)(function)
+
+
+def wrapped(function: Callable[[Any], int], inner: Binding, arrays: list[NDArray[Any]]) -> Binding:
+    """A function of a table, compiled, that works on some arrays around another evaluation."""
+    table = [word for x in arrays for word in (x.ctypes.data, x.size)]
+    return Binding(
+        _entry(function).address, [inner.address, inner.table_address, *table], (inner, arrays)
+    )
+
+
+@spliced
+def evaluate_inner(table: Any) -> int:
+    """In such a function, make the other evaluation."""
+    return invoke(table[0], (table[1],))
+
+
+@spliced
+def argument(table: Any, i: int, dtype: Any = np.float64) -> Any:
+    """In such a function, one of the arrays, flattened."""
+    return carray(pointer(table[2 + 2 * i]), table[3 + 2 * i], dtype)

@@ -4,16 +4,13 @@ Any parameter may act, such as the effect of a covariate or one subject's noise 
 on few rows or on all. So the slopes are a sparse matrix, which is applied outside the loops.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from scipy.sparse import csr_array
 
-from pymc_pathspace.numerics.binding import SIGNATURE, Binding, invoke, pointer, spliced
+from pymc_pathspace.numerics.binding import Binding, argument, evaluate_inner, wrapped
 from pymc_pathspace.numerics.recursion import Array, Indices
-from pymc_pathspace.numerics.threads import exclusive
 
 
 class Coupling(NamedTuple):
@@ -28,38 +25,25 @@ class Coupling(NamedTuple):
         """Write the changes for some parameters."""
         room.flat[self.places] = self.slopes @ (theta - self.centre)
 
-    def around(self, inner: Binding, theta: Array, room: Array, gradient: Array) -> Binding:
+    def around(self, model: Binding, theta: Array, room: Array, gradient: Array) -> Binding:
         """An evaluation that applies this first, and then adds to any gradient that has entries."""
-        slopes, table = self.slopes, [inner.address, inner.table_address, self.twin]
+        slopes, twins = self.slopes, room[self.twin :]
         integers = [x.astype(np.uint64) for x in (self.places, slopes.indptr, slopes.indices)]
-        arrays = [*integers, slopes.data, self.centre, theta, room, gradient]
-        table += [word for x in arrays for word in (x.ctypes.data, x.size)]
-        return Binding(_entry().address, table, (inner, arrays))
-
-
-@spliced
-def _array(table: Any, i: int, dtype: Any) -> Any:
-    return numba.carray(pointer(table[3 + 2 * i]), table[4 + 2 * i], dtype)
+        arrays = [*integers, slopes.data, self.centre, theta, room, twins, gradient]
+        return wrapped(_evaluate, model, arrays)
 
 
 def _evaluate(table: Any) -> int:
-    places, ends = _array(table, 0, np.uint64), _array(table, 1, np.uint64)
-    columns, slopes = _array(table, 2, np.uint64), _array(table, 3, np.float64)
-    centre, theta = _array(table, 4, np.float64), _array(table, 5, np.float64)
-    room, gradient = _array(table, 6, np.float64), _array(table, 7, np.float64)
+    places, ends = argument(table, 0, np.uint64), argument(table, 1, np.uint64)
+    columns, slopes = argument(table, 2, np.uint64), argument(table, 3)
+    centre, theta, room = argument(table, 4), argument(table, 5), argument(table, 6)
     for i in range(len(places)):
         change = 0.0
         for j in range(ends[i], ends[i + 1]):
             change += slopes[j] * (theta[columns[j]] - centre[columns[j]])
         room[places[i]] = change
-    done, twins = invoke(table[0], (table[1],)), room[table[2] :]
+    done, twins, gradient = evaluate_inner(table), argument(table, 7), argument(table, 8)
     for i in range(len(places) if len(gradient) else 0):
         for j in range(ends[i], ends[i + 1]):
             gradient[columns[j]] += slopes[j] * twins[places[i]]
     return done
-
-
-@cache
-@exclusive
-def _entry() -> Any:
-    return numba.cfunc(SIGNATURE, cache=True)(_evaluate)

@@ -19,6 +19,7 @@ from pymc_pathspace.numerics.feedback import Feedback
 from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.live import Live
+from pymc_pathspace.numerics.pinch import Pinch
 from pymc_pathspace.numerics.recursion import Array, Indices, Recursion, idle
 from pymc_pathspace.numerics.symbolic.expression import ordered
 from pymc_pathspace.numerics.symbolic.layout import Access, tiled
@@ -69,6 +70,8 @@ class Steering(NamedTuple):
     zeros: Mapping[int, frozenset[int]] = {}
     #: For each stack with live gains, how theta moves its data.
     couplings: Mapping[int, Coupling] = {}
+    #: With live gains, any map from the position's theta to the model's.
+    pinch: Pinch | None = None
 
 
 class Reference(NamedTuple):
@@ -210,6 +213,8 @@ class Target:
         )
         for i, coupling in steering.couplings.items():
             binding = coupling.around(binding, self.theta, reads[i, "given"], gradient)
+        if steering.pinch:
+            binding = steering.pinch.around(binding, self.theta, gradient, self.snapshot[ENERGY:])
         return binding
 
     @property
@@ -269,4 +274,5 @@ class Target:
                     coupling.apply(theta, given)
                 extra = [gains, given, *[dials] * bool(feedback.dials)]
                 noises[i] = self.along(snapshot, i, loop, feedback.recursion.noises, *extra)
+        theta = steering.pinch.undone(theta) if steering.pinch else theta
         return np.concatenate([theta, *(noise.ravel() for noise in noises)])

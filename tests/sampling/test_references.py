@@ -65,6 +65,15 @@ def driven_well():
     return model
 
 
+def seen_at_the_start():
+    grid = ps.Grid.from_times([1.0, 1.0], substeps=3, start=0, groups=range(2))
+    with pm.Model() as model:
+        x = ps.BrownianMotion(pm.HalfNormal("s"), pm.Normal.dist()).prior("x", grid)
+        noise, offset = pm.HalfNormal("noise", shape=(2, 1)), pm.Normal("offset")
+        pm.Normal("y", x + offset, noise, observed=np.linspace(0, 1, 8).reshape(2, 4))
+    return model
+
+
 def subjects(process):
     grid = ps.Grid.from_times(np.full(5, 0.5), substeps=20, start=0, groups=range(5))
     with pm.Model() as model:
@@ -116,6 +125,7 @@ def started(model):
         (driven_well, "live", Form.LIVE_ROUGHLY),
         (averaged_well, "live", Form.LIVE_ROUGHLY),
         (own_rates, "live", Form.LIVE),
+        (seen_at_the_start, "live", Form.LIVE),
         (own_wells, "live", Form.LIVE_ROUGHLY),
     ],
 )

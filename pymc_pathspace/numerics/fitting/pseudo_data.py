@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csc_array, hstack
 
 from pymc_pathspace.numerics.coupling import Coupling
+from pymc_pathspace.numerics.fitting.held import pinch
 from pymc_pathspace.numerics.fitting.riccati import Likelihood
 from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
 from pymc_pathspace.numerics.fitting.steering import live_form
@@ -105,17 +106,20 @@ def live_steering(smoother: Smoother, mode: Mode, along: Array, widths: Array) -
     loops = {i: bends(target.recursions[i]) for i in smoother.noisy}
     bent = {i: target.along(along, i, loop, paths[i].shape[1]) for i, loop in loops.items()}
 
-    def factored(j: int = 0, sds: float = 0.0) -> dict[int, Array]:
+    def factored(around: list[Array]) -> dict[int, Array]:
+        return {i: _factored(x, bent[i]) for i, x in (smoother.likelihoods(around) or {}).items()}
+
+    def moved(j: int = 0, sds: float = 0.0) -> dict[int, Array]:
         target.theta[:] = theta
         target.theta[j] += sds * widths[j]
-        return {i: _factored(x, bent[i]) for i, x in (smoother.likelihoods(paths) or {}).items()}
+        return factored(paths)
 
     acting = list(_acting(target, theta, paths, widths))
-    data = {i: _Data(factors) for i, factors in factored().items()}
+    data = {i: _Data(factors) for i, factors in moved().items()}
     if len(acting) > _MAX_ACTING or not data:
         return None
     for j in acting:
-        high, low = factored(j, 1), factored(j, -1)
+        high, low = moved(j, 1), moved(j, -1)
         for i in high.keys() & low.keys():
             data[i].add(j, high[i], low[i], widths[j])
     tables, zeros, couplings = list(target.prior.gains), {}, {}
@@ -126,4 +130,7 @@ def live_steering(smoother: Smoother, mode: Mode, along: Array, widths: Array) -
         table = np.c_[own.packed, own.floors, np.roll(path, 1, axis=0), path, usual]
         tables[i], (couplings[i], zeros[i]) = tiled(table, Access.TILES), own.coupling(theta)
     form, log_determinant = live_form(target, mode), mode.steering.log_determinant
-    return Steering(form, tuple(tables), target.prior.dials, log_determinant, zeros, couplings)
+    held = pinch(smoother, factored, along, theta, widths)
+    return Steering(
+        form, tuple(tables), target.prior.dials, log_determinant, zeros, couplings, held
+    )

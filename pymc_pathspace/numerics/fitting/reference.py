@@ -191,6 +191,9 @@ class Fitter:
         self, steering: Steering, theta: Array, widths: Array, draws: Array | None = None
     ) -> Reference | None:
         """As `_framed`, with a correction for the curvature that the gains miss."""
+        if steering.pinch and draws is not None:
+            draws = steering.pinch.undone(draws)
+            theta = draws.mean(axis=0)
         return self._framed(steering, theta, widths, draws, self._correction(steering, theta))
 
     def _framed(
