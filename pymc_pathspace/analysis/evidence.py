@@ -173,4 +173,4 @@ def _estimate(own: Array, ratios: Ratios, rng: np.random.Generator) -> Evidence:
     if doubts:
         warn("The error of the evidence may be larger than its mcse", doubts)
     # If the posterior is Gaussian the reference is exact, and round-off is all that is left.
-    return Evidence(float(bridge.estimate), max(mcse, 1e-9 * (1 + abs(bridge.estimate))))
+    return Evidence(float(bridge.estimate), float(max(mcse, 1e-9 * (1 + abs(bridge.estimate)))))

@@ -9,10 +9,10 @@ exactly N(0, I), so the path is as good as integrated out.
 
 u is the state less the fixed path; for a bounded component, a multiple of that in its logarithm,
 which is linear in the noise. A quadratic in u is a symmetric matrix that acts on ``(u, 1)``, packed
-without its constant. The data of a row are ``sum_j D_j (u_j + r_j' (u, 1))^2 / 2``, with r_j zero
-up to entry j. Each variance 1 / D is a floor plus a part whose logarithm is linear in the
-parameters, and r is linear in them. That is exact for a noise level, alone or beside known errors,
-and for the effect of a covariate; see `coupling`.
+without its constant. The data of a row are ``sum_j D_j (r_j' (u, 1))^2 / 2``, with r_j zero before
+entry j, and r_jj = 1 as fitted. Each variance 1 / D is a floor plus a part whose logarithm is
+linear in the parameters; r is linear in them, or in their exponentials. That is exact for a noise
+level, alone or beside known errors, and for an offset or a factor on the path; see `coupling`.
 
 References
 ----------
@@ -77,11 +77,11 @@ def packed(states: int) -> tuple[Indices, Indices]:
     return np.triu_indices(states, m=states + 1)
 
 
-def in_room(entries: Indices, count: int) -> tuple[Indices, int]:
-    """The places of the changes in some entries of packed rows, and the way to their gradients."""
-    rows, columns = np.divmod(entries, count)
-    tiles, _, lanes = in_tiles(rows, LANES)
-    return (tiles * 4 * count + count + columns) * LANES + lanes, 2 * count * LANES
+def in_room(rows: Indices, columns: Indices, states: int) -> tuple[Indices, int]:
+    """The places of some of the data's changes, and the way from them to their gradients."""
+    count, (tiles, _, lanes) = len(packed(states)[0]), in_tiles(rows, LANES)
+    half = 2 * count + states
+    return (tiles * 2 * half + count + columns) * LANES + lanes, half * LANES
 
 
 def suits(recursion: Recursion) -> bool:
@@ -143,8 +143,9 @@ class Live:
 
     By row, the gains hold the data's D and r, their floors, the fixed path before and after the
     step, and the usual log Jacobian. In place of a given path comes room, in tiles, for V and for
-    the data's changes, and then for the gradients in both. `zeros` are the entries to skip, among
-    the data, their changes and their floors.
+    the data's changes, and then for the gradients in both. The changes are packed like the data,
+    and followed by those of each r_jj. `zeros` are the entries to skip, among the data, their
+    changes and their floors.
     """
 
     def __init__(
@@ -157,13 +158,13 @@ class Live:
         self._plain, self._shortcuts, d = recursion, shortcuts, recursion.states
         self._steps = list(map(_acting, recursion.steps, shortcuts, strict=True))
         self._table, count = FIRST_BLOCK + len(recursion.blocks), len(packed(d)[0])
-        row, self.room = reads(self._table, count + 3 * d + 1), 4 * count
+        row, self.room = reads(self._table, count + 3 * d + 1), 2 * (2 * count + d)
         data, (self._usual,) = row[:count], row[-1:]
         floors, self._before, self._centre = row[count:-1].reshape(3, d)
-        self._stored, changes = reads(self._table + 1, 2 * count).reshape(2, count)
+        self._stored, changes = np.split(reads(self._table + 1, self.room // 2), [count])
         terms = np.concatenate([data, changes, floors])
         terms[list(zeros)] = 0.0
-        self._data = self._moved(*np.split(terms, [count, 2 * count]))
+        self._data = self._moved(*np.split(terms, [count, 2 * count, -d]))
         blocks = [Block(len(row), Access.TILES), Block(self.room, Access.TILES, constant=False)]
         blocks += [Block(dials, constant=False)] * bool(dials)
         steps = tuple(map(self._steered, recursion.steps, shortcuts, strict=True))
@@ -175,12 +176,12 @@ class Live:
         upper[packed(d)] = entries
         return upper
 
-    def _moved(self, data: Values, changes: Values, floors: Values) -> Values:
+    def _moved(self, data: Values, changes: Values, leads: Values, floors: Values) -> Values:
         """A row's data as a packed quadratic."""
         fitted, change = self._unpacked(data), self._unpacked(changes)
         growth = values([apply("exp", x) for x in np.diagonal(change)])
         weights = np.diagonal(fitted) * growth / (1 + np.append(floors, 0.0) * (growth - 1))
-        rows = np.triu(fitted + change, 1) + np.eye(len(fitted))
+        rows = np.triu(fitted + change, 1) + np.diag(1 + np.append(leads, 0.0))
         return values(rows.T @ (weights[:, None] * rows))[packed(len(fitted) - 1)]
 
     def _deviations(self, step: Step) -> list[Value]:

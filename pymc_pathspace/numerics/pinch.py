@@ -2,8 +2,8 @@
 
 An unknown start that is seen at the first node is known to within the data's noise. If that may be
 nearly zero, the two make a funnel, and no gains reach it. So the position holds other parameters
-than the model's. Their residual t at such a datum becomes ``mean / R + (t - mean) / sqrt(R)``, where
-R is the factor by which the datum's present weight has raised the precision of t.
+than the model's. Their residual t at such a datum becomes ``mean / R + (t - mean) / sqrt(R)``,
+where R is the factor by which the datum's present weight has raised the precision of t.
 """
 
 import math

@@ -13,12 +13,13 @@ from tests.sampling.test_references import started
 
 TIMES = np.arange(1.0, 61.0)
 WALK = 0.2 * np.cumsum(np.random.default_rng(0).normal(size=len(TIMES)))
-LOG_S, LOG_E = np.meshgrid(np.linspace(-3, -0.5, 120), np.linspace(-16, 0, 320))
+LOG_S, LOG_E = np.meshgrid(np.linspace(-3, -0.5, 120), np.linspace(-14, 0, 280))
 
 
-def exact_weights(y):
-    """On the lattice, for a walk from zero, plus an offset of sd 1, plus noise."""
-    variances, axes = np.linalg.eigh(np.minimum.outer(TIMES, TIMES))
+def exact_weights(y, origin=0.0):
+    """On the lattice, for a walk from zero at the origin, plus an offset of sd 1, plus noise."""
+    variances, axes = np.linalg.eigh(np.minimum.outer(TIMES, TIMES) - origin)
+    variances = np.maximum(variances, 0.0)
     s, e = np.exp(LOG_S), np.exp(LOG_E)
     totals = s[..., None] ** 2 * variances + e[..., None] ** 2
     data, ones = y @ axes, axes.sum(axis=0)
@@ -53,6 +54,18 @@ def test_a_noise_that_may_be_zero_has_its_exact_posterior(step, positive):
         assert idata.sample_stats["n_steps"].sum() / az.ess(idata, var_names="e")["e"] < 100
 
 
+def test_a_datum_on_an_unknown_start_makes_no_funnel_with_it():
+    with pm.Model() as model:
+        s, e = pm.HalfNormal("s"), pm.HalfNormal("e")
+        level = ps.BrownianMotion(s, pm.Normal.dist()).prior("x", ps.Grid.from_times(TIMES))
+        pm.Normal("y", level, e, observed=WALK)
+    idata, weights = run(model, draws=2000), exact_weights(WALK, TIMES[0])
+    for name, points in (("s", LOG_S), ("e", LOG_E)):
+        assert_moments(np.log(idata.posterior[name]), *weighted_moments(points, weights))
+    assert idata.sample_stats["n_steps"].sum() / az.ess(idata, var_names="e")["e"] < 50
+    assert not idata.sample_stats["diverging"].any()
+
+
 def test_its_evidence_is_the_exact_one():
     model = walk()
     estimate, mcse = ps.log_evidence(run(model), model)
@@ -79,7 +92,7 @@ def test_a_gaussian_path_is_integrated_out_at_any_parameters(name):
         seen = PROCESSES[name](a, s).prior("x", grid)[3:28:4].reshape((7, -1)).sum(axis=1)
         effects = rng.normal(size=(7, 10)) @ pm.Normal("effects", shape=10)
         sds = pt.sqrt(e[np.arange(7) % 5] ** 2 + np.linspace(0, 1, 7))
-        pm.Normal("y", seen + effects, sds, observed=WALK[:7])
+        pm.Normal("y", pm.LogNormal("factor", 0, 0.3) * seen + effects, sds, observed=WALK[:7])
     _, chain = started(model)
     count, frame = chain.target.parameters, chain.kernel.reference.frame
     kernel = Kernel(chain.target, chain._fitter.live([chain.snapshot.copy()], frame.scale), True)

@@ -70,7 +70,12 @@ def seen_at_the_start():
     with pm.Model() as model:
         x = ps.BrownianMotion(pm.HalfNormal("s"), pm.Normal.dist()).prior("x", grid)
         noise, offset = pm.HalfNormal("noise", shape=(2, 1)), pm.Normal("offset")
-        pm.Normal("y", x + offset, noise, observed=np.linspace(0, 1, 8).reshape(2, 4))
+        pm.Normal(
+            "y",
+            pm.HalfNormal("factor") * x + offset,
+            noise,
+            observed=np.linspace(0, 1, 8).reshape(2, 4),
+        )
     return model
 
 

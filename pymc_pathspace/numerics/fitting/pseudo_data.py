@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.linalg import norm
 from scipy.sparse import csc_array, hstack
+from scipy.special import exprel
 
 from pymc_pathspace.numerics.coupling import Coupling
 from pymc_pathspace.numerics.fitting.held import pinch
@@ -45,40 +47,68 @@ def _weights(factors: Array) -> Array:
 class _Data:
     """One stack's data, and how they follow the parameters."""
 
-    def __init__(self, factors: Array) -> None:
+    def __init__(self, factors: Array, parameters: int) -> None:
         self._weights, self._entries = _weights(factors), packed(factors.shape[1])
-        self.packed, self._slopes = factors[:, *self._entries], dict[int, csc_array]()
+        self._is_weight = np.eye(factors.shape[1], factors.shape[2]) > 0
+        self._rows, self._sizes = self._unit(factors), np.sqrt(self._weights[..., None])
+        self.packed, self._rates = factors[:, *self._entries], np.zeros(parameters)
+        self._slopes = [csc_array((self.packed.size + self._weights.size, 1))] * parameters
         #: The share of each variance that is fixed, and where no parameter has shown that yet.
         self.floors, self._open = np.zeros_like(self._weights), self._weights > 0
 
-    def _find_floors(self, ratios: Array) -> None:
-        """A variance of ``floor + (1 - floor) exp(-c)`` passes through three points."""
+    def _unit(self, factors: Array) -> Array:
+        """The rows r, with their leading ones."""
+        return np.where(self._is_weight, 1.0, factors)
+
+    def _growths(self, ratios: Array) -> Array:
+        """Half the change of c, for a variance of ``floor + (1 - floor) exp(-c)``."""
         up, down = 1 / ratios - 1
         floors, shown = 1 + up * down / (up + down), self._open & (abs(up - down) > _SHOWN)
         np.copyto(self.floors, floors, where=shown & (floors > _NEGLIGIBLE) & (floors < 0.999))
         self._open &= ~shown
+        high, low = np.log(ratios / np.maximum(1 - self.floors * ratios, 1e-6))
+        return (high - low) / 2
+
+    def _as_factor(self, ratios: Array, rows: Array) -> tuple[float, Array] | None:
+        """If ``sqrt(D) r`` is linear in an exponential: that one's rate, and r's slope in it."""
+        up, down = np.sqrt(ratios[..., None]) * rows - self._rows
+        rises, falls = (np.ravel(x * self._sizes) for x in (up, -down))
+        growth = rises @ falls / (falls @ falls)
+        if not (growth > 0 and norm(rises - growth * falls) < _NEGLIGIBLE * norm(rises)):
+            return None
+        rate = np.log(growth) * (abs(growth - 1) > _NEGLIGIBLE)
+        return rate, up / exprel(rate)
 
     @np.errstate(all="ignore")
-    def add(self, parameter: int, high: Array, low: Array, width: float) -> None:
-        """Learn from the factors at a `width` to either side in one parameter."""
-        ratios = np.array([_weights(high), _weights(low)]) / self._weights
+    def add(self, parameter: int, sides: Array, width: float) -> None:
+        """Learn from the factors at a `width` above and below the centre in one parameter."""
+        ratios = np.array(list(map(_weights, sides))) / self._weights
         seen = np.isfinite(np.log(ratios)).all(axis=0)
-        self._find_floors(ratios := np.where(seen, ratios, 1.0))
-        up, down = np.log(ratios / np.maximum(1 - self.floors * ratios, 1e-6))
-        is_weight = np.eye(high.shape[1], high.shape[2]) > 0
-        change = np.where(is_weight, (up - down)[..., None], high - low) * seen[..., None] / 2
-        sizes = abs(change) * np.where(is_weight, 1.0, np.sqrt(self._weights[..., None]))
-        change *= sizes.max(axis=0) > _NEGLIGIBLE
-        self._slopes[parameter] = csc_array(change[:, *self._entries].reshape(-1, 1) / width)
+        ratios, rows = (
+            np.where(seen, ratios, 1.0),
+            np.where(seen[..., None], self._unit(sides), self._rows),
+        )
+        change, growths = (rows[0] - rows[1]) / 2, np.zeros_like(self._weights)
+        if (abs(change) * self._sizes).max() > _NEGLIGIBLE and (
+            fit := self._as_factor(ratios, rows)
+        ):
+            self._rates[parameter], change = fit[0] / width, fit[1]
+        else:
+            growths = self._growths(ratios)
+        change *= (abs(change) * self._sizes).max(axis=0) > _NEGLIGIBLE
+        growths *= abs(growths).max(axis=0) > _NEGLIGIBLE
+        both = np.where(self._is_weight, growths[..., None], change)[:, *self._entries]
+        self._slopes[parameter] = csc_array(np.c_[both, _weights(change)].reshape(-1, 1) / width)
 
     def coupling(self, theta: Array) -> tuple[Coupling, frozenset[int]]:
         """That around some parameters; and the `zeros` of `Live`."""
-        empty, count = csc_array((self.packed.size, 1)), self.packed.shape[1]
-        matrix = hstack([self._slopes.get(j, empty) for j in range(len(theta))], format="csr")
-        entries = np.flatnonzero(np.diff(matrix.indptr))
-        moved = np.bincount(entries % count, minlength=count)
+        matrix, states = hstack(self._slopes, format="csr"), self._weights.shape[1]
+        entries, count = np.flatnonzero(np.diff(matrix.indptr)), self.packed.shape[1] + states
+        rows, columns = np.divmod(entries, count)
+        moved = np.bincount(columns, minlength=count)
         used = np.r_[self.packed.any(axis=0), moved, self.floors.any(axis=0)]
-        coupling = Coupling(*in_room(entries, count), matrix[entries], theta.copy())
+        places, twin = in_room(rows, columns, states)
+        coupling = Coupling(places, twin, matrix[entries], theta.copy(), self._rates)
         return coupling, frozenset(np.flatnonzero(used == 0).tolist())
 
 
@@ -115,13 +145,13 @@ def live_steering(smoother: Smoother, mode: Mode, along: Array, widths: Array) -
         return factored(paths)
 
     acting = list(_acting(target, theta, paths, widths))
-    data = {i: _Data(factors) for i, factors in moved().items()}
+    data = {i: _Data(factors, len(theta)) for i, factors in moved().items()}
     if len(acting) > _MAX_ACTING or not data:
         return None
     for j in acting:
         high, low = moved(j, 1), moved(j, -1)
         for i in high.keys() & low.keys():
-            data[i].add(j, high[i], low[i], widths[j])
+            data[i].add(j, np.array([high[i], low[i]]), widths[j])
     tables, zeros, couplings = list(target.prior.gains), {}, {}
     for i, own in data.items():
         gains, path = mode.steering.gains[i], paths[i]
