@@ -11,27 +11,25 @@ import numpy as np
 
 from pymc_pathspace.numerics.fitting.reference import Fitter
 from pymc_pathspace.numerics.fitting.search import Optimum
-from pymc_pathspace.numerics.fitting.smoother import Mode, Smoother
+from pymc_pathspace.numerics.fitting.tails import towards_exact_data
 from pymc_pathspace.numerics.kernel import Kernel
 from pymc_pathspace.numerics.recursion import Array
 from pymc_pathspace.numerics.trials import Choice, Trial
 
 #: How many sds each dial is moved, and the most by which the log density may have fallen there.
 _REACHES, _FALL = (2.0, 3.0, 5.0), 6.0
-#: For the data's variance: the relative sd that is worth a probe, the sds by which that moves, and
-#: the least share of the variance that it leaves.
-_NOTABLE, _TAIL, _LEAST_SHARE = 0.1, 3.3, 0.01
-#: The leading parameters that are examined for that.
-_MAX_AXES = 48
 #: Live gains cost more, so the squared force must be so many times theirs, after adding 1 to each.
 _GAIN = 12.0
+#: Less will do on the way to exact data, where the force goes on growing beyond the probe.
+_GAIN_IN_A_FUNNEL = 4.0
 
 
 class _Probe(NamedTuple):
-    """A snapshot for some plausible parameters, and the squared force on eta at those."""
+    """Some plausible parameters, the squared force on eta there, and the gain to ask for."""
 
-    snapshot: Array
+    theta: Array
     force: float
+    gain: float = _GAIN
 
 
 def _force(kernel: Kernel, theta: Array, noise: Array) -> float:
@@ -39,28 +37,6 @@ def _force(kernel: Kernel, theta: Array, noise: Array) -> float:
     w = frame.whiten(np.concatenate([theta, frame.centre[len(theta) :]]))
     w[len(theta) :] = noise
     return float(force @ force) if kernel.move_to(w) else np.inf
-
-
-def _towards_exact_data(smoother: Smoother, mode: Mode, steps: Array) -> Iterator[Array]:
-    """For each step of one sd that changes some data's precision, the end of the tail of its rise.
-
-    The data's variance is about normal, so its logarithm has a tail that no curvature shows.
-    """
-    target, theta = smoother.target, smoother.target.theta_of(mode.snapshot)
-
-    def precisions(at: Array) -> Array:
-        target.theta[:] = at
-        data = smoother.likelihoods(target.paths_of(mode.snapshot)) or {}
-        return np.concatenate(
-            [[], *(np.einsum("kaa->ka", x.curvature).ravel() for x in data.values())]
-        )
-
-    before = precisions(theta)
-    for step in steps:
-        if len(after := precisions(theta + step)) == len(before) and before.any():
-            rises = np.log(after[before > 0] / before[before > 0])
-            if abs(rise := rises[np.argmax(abs(rises))]) > _NOTABLE:
-                yield theta - step * np.log(max(1 - _TAIL * abs(rise), _LEAST_SHARE)) / rise
 
 
 def _strained(fitter: Fitter, kernel: Kernel, optimum: Optimum, noise: Array) -> Iterator[_Probe]:
@@ -76,17 +52,16 @@ def _strained(fitter: Fitter, kernel: Kernel, optimum: Optimum, noise: Array) ->
                 other = smoother.fit(theta, mode.snapshot, iterations=3)
                 if not (other and other.energy < mode.energy + fall):
                     return
-                yield _Probe(other.snapshot, found)
+                yield _Probe(theta, found)
 
     draws = fitter.rng.standard_normal((3, len(centre)))
     # Only a draw of all the parameters moves the local dials.
     typical = sorted(centre + (draws @ root.T if root.ndim == 2 else draws * root), key=force)[1]
     yield from probes([typical])
-    count = min(len(root), _MAX_AXES)
-    covariances = root[:count] @ root.T if root.ndim == 2 else np.eye(count, len(root)) * root**2
+    covariances = root @ root.T if root.ndim == 2 else np.eye(dials, len(root)) * root**2
     steps = covariances / np.sqrt(np.diagonal(covariances))[:, None]
-    for theta in _towards_exact_data(smoother, mode, steps):
-        yield from probes([theta])
+    for theta in towards_exact_data(smoother, mode, steps):
+        yield from (probe._replace(gain=_GAIN_IN_A_FUNNEL) for probe in probes([theta]))
     for step in (*steps[:dials], *-steps[:dials]):
         yield from probes(centre + np.outer(_REACHES, step), _FALL)
 
@@ -98,10 +73,8 @@ def live_trial(fitter: Fitter, choice: Choice, optimum: Optimum) -> Trial | None
         return None
     noise = fitter.rng.standard_normal(target.size - target.parameters)
     probes = list(_strained(fitter, Kernel(target, choice.reference, True), optimum, noise))
-    snapshots = [*(probe.snapshot for probe in probes), optimum.mode.snapshot]
-    if not (probes and (rival := fitter.live(snapshots, optimum.quadratic.sds()))):
+    if not (probes and (rival := fitter.live([optimum.mode.snapshot], optimum.quadratic.sds()))):
         return None
     kernel = Kernel(target, rival, gradient=True)
-    forces = (_force(kernel, target.theta_of(probe.snapshot), noise) for probe in probes)
-    better = any(1 + old.force > _GAIN * (1 + new) for old, new in zip(probes, forces, strict=True))
+    better = any(1 + x.force > x.gain * (1 + _force(kernel, x.theta, noise)) for x in probes)
     return Trial(kernel, fitter.rng) if better and kernel.resume(choice.snapshot) else None

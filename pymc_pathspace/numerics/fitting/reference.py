@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +24,13 @@ from pymc_pathspace.numerics.fitting.steering import (
     steer,
     straight_form,
 )
+from pymc_pathspace.numerics.fitting.tails import towards_exact_data
 from pymc_pathspace.numerics.forms import Form
 from pymc_pathspace.numerics.frame import Frame
 from pymc_pathspace.numerics.live import suits
 from pymc_pathspace.numerics.recursion import Array, Indices
 from pymc_pathspace.numerics.skew import fit_skews
-from pymc_pathspace.numerics.target import LOG_LIKELIHOOD, Reference, Steering, Target
+from pymc_pathspace.numerics.target import Reference, Steering, Target
 
 
 class Gaussian(NamedTuple):
@@ -176,15 +176,17 @@ class Fitter:
     ) -> Reference | None:
         """Live gains, around the last snapshot's parameters or the draws' mean.
 
-        They follow the paths that fit the data best, since precise data leave least room for error.
+        They follow the paths for the most precise data that are plausible, since those leave least
+        room for error.
         """
-        target, closest = self.target, max(snapshots, key=itemgetter(LOG_LIKELIHOOD))
-        theta = target.theta_of(snapshots[-1]) if draws is None else draws.mean(axis=0)
-        mode = self.smoother.fit(theta, snapshots[-1])
-        if not (mode and (along := self.smoother.fit(target.theta_of(closest), closest))):
+        theta = self.target.theta_of(snapshots[-1]) if draws is None else draws.mean(axis=0)
+        smoother, secants = self.smoother, np.minimum(widths, 0.5 * self.scale)
+        if (mode := smoother.fit(theta, snapshots[-1])) is None:
             return None
-        secants = np.minimum(widths, 0.5 * self.scale)
-        steering = live_steering(self.smoother, mode, along.snapshot, secants)
+        steps = np.eye(min(len(theta), MAX_DENSE), len(theta)) * secants
+        shift = sum(x - theta for x in towards_exact_data(smoother, mode, steps))
+        along = smoother.fit(theta + shift, mode.snapshot) or mode
+        steering = live_steering(smoother, mode, along.snapshot, secants)
         return steering and self.reframed(steering, theta, widths, draws)
 
     def reframed(
