@@ -200,17 +200,14 @@ class Target:
         for i, ((feedback, *_), gains, eta) in enumerate(stacks):
             loops, given = self._loops(steering, i)
             forward, backward = loops.programs
-            reads[i, "programs"] = np.array(
-                [forward.address, (backward if adjoint else idle()).address]
-            )
+            backward = backward if adjoint else idle()
+            reads[i, "programs"] = np.array([forward.address, backward.address])
             reads[i, "segments"] = feedback.segments(horizons[i] if horizons else None)
             reads[i, "noise"] = eta
             reads[i, "gains"] = np.zeros(0) if gains is None else gains.ravel()
             reads[i, "given"] = given.ravel()
-        binding, gradient = (
-            self.function.bind(reads, writes),
-            self.gradient[: adjoint * self.parameters],
-        )
+        binding = self.function.bind(reads, writes)
+        gradient = self.gradient[: self.parameters if adjoint else 0]
         for i, coupling in steering.couplings.items():
             binding = coupling.around(binding, self.theta, reads[i, "given"], gradient)
         if steering.pinch:

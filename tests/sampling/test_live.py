@@ -102,6 +102,25 @@ def test_a_gaussian_path_is_integrated_out_at_any_parameters(name):
         np.testing.assert_allclose(kernel.state.force[count:], 0, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("starts", "noise_is_known", "held"), [(3, False, 3), (1, False, 0), (3, True, 0)]
+)
+def test_only_starts_of_their_own_are_scaled_and_only_by_an_unknown_noise(
+    starts, noise_is_known, held
+):
+    grid = ps.Grid.from_times([1.0] * 3, substeps=3, start=0, groups=range(3))
+    with pm.Model() as model:
+        start = pm.Normal("start", shape=starts) * np.ones(3)
+        x = ps.OrnsteinUhlenbeck(pm.LogNormal("rate"), pm.LogNormal("s"), start=start).prior(
+            "x", grid
+        )
+        noise = 0.1 if noise_is_known else pm.HalfNormal("noise")
+        pm.Normal("y", x + pm.Normal("offset"), noise, observed=WALK[:12].reshape(3, 4))
+    _, chain = started(model)
+    reference = chain._fitter.live([chain.snapshot.copy()], chain.kernel.reference.frame.scale)
+    assert len(pinch.means if (pinch := reference.steering.pinch) else []) == held
+
+
 def test_a_bound_may_pass_the_path_along_which_the_steps_are_linearised():
     with pm.Model() as model:
         lower = pm.Uniform("lower", -3, 0.9)

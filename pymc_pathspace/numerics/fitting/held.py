@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.linalg import norm
 
 from pymc_pathspace.numerics.fitting.smoother import Smoother
 from pymc_pathspace.numerics.pinch import Pinch
@@ -52,7 +53,7 @@ def pinch(
             [[data[i][k, j, -1], np.log(data[i][k, j, j])] for i, (k, j) in held.items()]
         )
 
-    (residuals, _), (_, log_weights) = here, _ = at(theta), at(centre)
+    here, log_weights = at(theta), at(centre)[1]
     steps = np.diag(1e-3 * widths)
     slopes, growths = np.stack([at(theta + step) - here for step in steps], axis=2) / 1e-3
     growths[abs(growths) < _NEGLIGIBLE] = 0.0
@@ -60,10 +61,11 @@ def pinch(
     shares = np.minimum(np.sum(free**2, axis=1) * np.exp(log_weights), 1.0)
     kept = growths.any(axis=1) & (shares > _NEGLIGIBLE)
     slopes, growths, free = slopes[kept] / widths, growths[kept] / widths, free[kept]
-    # Data that share a parameter can tell their noise, which is then not near zero.
-    if not (np.isfinite(slopes + growths).all() and 0 < np.linalg.matrix_rank(free) == len(free)):
+    if not (kept.any() and np.isfinite(slopes + growths).all()):
         return None
-    means = residuals[kept] + slopes @ (centre - theta)
-    return Pinch(
-        centre.copy(), slopes, growths, np.linalg.pinv(free).T * widths, means, shares[kept]
-    )
+    # Data that share a parameter can tell their noise, which is then not near zero.
+    if np.linalg.matrix_rank(free / norm(free, axis=1, keepdims=True), _NEGLIGIBLE) < len(free):
+        return None
+    moves = np.linalg.pinv(free).T * widths * free.any(axis=0)
+    means = here[0, kept] + slopes @ (centre - theta)
+    return Pinch(centre.copy(), slopes, growths, moves, means, shares[kept])

@@ -166,10 +166,9 @@ class Fitter:
     def can_be_live(self) -> bool:
         """Whether every path with noise can have live gains, and they would follow anything."""
         target, noisy = self.target, self.smoother.noisy
-        moving = (
-            bool(noisy and target.parameters and target.layout.differentiable) and not target.fixed
-        )
-        return moving and all(suits(target.recursions[i]) for i in noisy)
+        if target.fixed or not (noisy and target.parameters and target.layout.differentiable):
+            return False
+        return all(suits(target.recursions[i]) for i in noisy)
 
     def live(
         self, snapshots: list[Array], widths: Array, draws: Array | None = None
